@@ -1,0 +1,42 @@
+/* Template: the transcendental functions, within 4 ulp.
+ *
+ * On one machine a function gives the same bits at every count of lanes, but for the sign and
+ * payload of a NaN. Gradients of max rely on that when they compare a recomputed value.
+ */
+#include "math_constants.h"
+
+#if BITS == 32
+#define BY_WIDTH(single, twice) (single)
+#else
+#define BY_WIDTH(single, twice) (twice)
+#endif
+
+#define TABLE(name) ((const T[]){TG_JOIN(TG_##name, _, BITS)})
+
+#define POLYNOMIAL(function, name)                                                \
+    TG_INLINE V FN(function)(V x) {                                               \
+        static const T terms[] = {TG_JOIN(TG_##name, _, BITS)};                   \
+        enum { DEGREE = sizeof terms / sizeof(T) - 1 };                           \
+        V sum = K(terms[DEGREE]);                                                 \
+        TG_UNROLLED(i, DEGREE) sum = FMA(sum, x, K(terms[DEGREE - 1 - i]));       \
+        return sum;                                                               \
+    }
+POLYNOMIAL(exp_polynomial, EXP)
+POLYNOMIAL(log_polynomial, LOG)
+POLYNOMIAL(sin_polynomial, SIN)
+POLYNOMIAL(cos_polynomial, COS)
+POLYNOMIAL(erf_polynomial, ERF)
+POLYNOMIAL(erfc_polynomial, ERFC)
+
+/* Adding this rounds a small float to a whole number, and leaves that in the low bits. */
+#define ROUNDER (UINT64_C(3) << (MANTISSA_BITS - 1))
+
+#include "exponential.h"
+#include "logarithm.h"
+#include "libm.h"
+#include "trigonometric.h"
+
+#undef BY_WIDTH
+#undef TABLE
+#undef POLYNOMIAL
+#undef ROUNDER

@@ -1,0 +1,39 @@
+/* What the compiler and the CPU offer. */
+#ifndef TG_TARGET_H
+#define TG_TARGET_H
+
+#if defined(__AVX512F__) && defined(__AVX512VL__) && defined(__AVX512DQ__) && \
+    defined(__AVX512BW__) && defined(__FMA__)
+#define TG_REGISTER_BYTES 64
+#elif defined(__AVX2__)
+#define TG_REGISTER_BYTES 32
+#else
+#define TG_REGISTER_BYTES 16
+#endif
+
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA)
+#define TG_HAS_FMA 1
+#else
+#define TG_HAS_FMA 0
+#endif
+
+#ifdef __has_builtin
+#define TG_HAS_BUILTIN(name) __has_builtin(name)
+#else
+#define TG_HAS_BUILTIN(name) 0
+#endif
+
+#define TG_INLINE static inline __attribute__((always_inline, unused))
+#define TG_FUNCTION static inline __attribute__((unused))
+
+/* A loop over lanes or registers, which must vanish for its vectors to stay in registers. */
+#ifdef __clang__
+#define TG_UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#else
+#define TG_UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
+#endif
+
+#define TG_JOIN(a, b, c) TG_JOIN_EXPANDED(a, b, c)
+#define TG_JOIN_EXPANDED(a, b, c) a##b##c
+
+#endif

@@ -1,0 +1,49 @@
+/* The runtime of generated kernels: memory, threads and every scalar function.
+ *
+ * A scalar function is tg_OP_TAG, where TAG is f32, f64, i8 .. i64 or u8 .. u64. For vectors,
+ * include vector.h next. Compile with -fwrapv -ffp-contract=off, and link with -lm.
+ */
+#ifndef TEGRAD_H
+#define TEGRAD_H
+
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "target.h"
+
+#ifndef INFINITY
+#define INFINITY (__builtin_inff())
+#endif
+#ifndef NAN
+#define NAN (__builtin_nanf(""))
+#endif
+
+/* Memory aligned to a cache line, to be released with free(). NULL always means failure. */
+static inline void *tg_allocate(int64_t count, int64_t item_size) {
+    const size_t line = 64;
+    size_t bytes;
+    if (count < 0 || item_size < 0 || __builtin_mul_overflow(count, item_size, &bytes) ||
+        bytes > (size_t)PTRDIFF_MAX - line)
+        return NULL;
+    /* aligned_alloc wants a multiple of the alignment, and may answer NULL to a size of 0. */
+    return aligned_alloc(line, bytes ? (bytes + line - 1) / line * line : line);
+}
+
+#ifdef _OPENMP
+#include <omp.h>
+static inline int tg_thread(void) { return omp_get_thread_num(); }
+static inline int tg_default_threads(void) { return omp_get_max_threads(); }
+#else
+static inline int tg_thread(void) { return 0; }
+static inline int tg_default_threads(void) { return 1; }
+#endif
+
+/* Scalars are the one-lane instance of the vector templates, so both give the same bits. */
+#pragma push_macro("TG_LANES")
+#undef TG_LANES
+#define TG_LANES 1
+#include "each_type.h"
+#undef TG_LANES
+#pragma pop_macro("TG_LANES")
+
+#endif
