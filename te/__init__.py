@@ -1,0 +1,63 @@
+"""Tensor expressions: define operators element by element."""
+
+from collections.abc import Sequence
+
+from te import ops
+from te.define import compute, placeholder, scatter, var
+from te.expr import Expr
+from te.functions import (
+    abs,
+    acos,
+    all,
+    any,
+    asin,
+    atan,
+    atan2,
+    ceil,
+    const,
+    cos,
+    cosh,
+    erf,
+    exp,
+    expm1,
+    floor,
+    if_then_else,
+    isnan,
+    log,
+    log1p,
+    log2,
+    logaddexp,
+    power,
+    round,
+    rsqrt,
+    sigmoid,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    stop_gradient,
+    tan,
+    tanh,
+    trunc,
+)  # fmt: skip
+from te.ir.interpreter import evaluate
+from te.ir.printer import pretty_tensors as _pretty_tensors
+from te.ir.rules import custom_gradient
+from te.recurrence import iterate, scan
+from te.reducers import argmax, argmin, comm_reducer, logsumexp, max, min, prod, reduce_axis, sum
+from te.tensor import Tensor
+from te.tensor import as_tensors as _as_tensors
+
+__all__ = [
+    "Expr", "Tensor", "abs", "acos", "all", "any", "argmax", "argmin", "asin", "atan", "atan2",
+    "ceil", "comm_reducer", "compute", "const", "cos", "cosh", "custom_gradient", "erf",
+    "evaluate", "exp", "expm1", "floor", "if_then_else", "isnan", "iterate", "log", "log1p",
+    "log2", "logaddexp", "logsumexp", "max", "min", "ops", "placeholder", "power", "pretty",
+    "prod", "reduce_axis", "round", "rsqrt", "scan", "scatter", "sigmoid", "sign", "sin", "sinh",
+    "sqrt", "stop_gradient", "sum", "tan", "tanh", "trunc", "var",
+]  # fmt: skip
+
+
+def pretty(tensors: Tensor | Sequence[Tensor]) -> str:
+    """Index notation for the tensors and all that they depend on."""
+    return _pretty_tensors(_as_tensors(tensors, "The things to print"))

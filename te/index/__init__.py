@@ -1,0 +1,1 @@
+"""The index algebra: polynomials over integer atoms, ranges, proofs and simplification."""

@@ -1,0 +1,1 @@
+"""The internal form of operators: expression nodes, stages, and passes over both."""

@@ -1,0 +1,137 @@
+"""From tensors to the list of stages that computes them, and back.
+
+Passes work on lists of stages, in which a tensor is only a name. `seal` records the stages on the
+tensors that they write, which makes those tensors usable on their own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from te.ir.nodes import Node, loads, next_serial, walk
+from te.ir.stages import Check, Clock, Nest, Stage, Statement
+
+if TYPE_CHECKING:
+    from te.tensor import Tensor
+
+
+def seal(stages: Iterable[Stage]) -> list[Stage]:
+    """Run `stages`, in this order, after all that were sealed before. Their clocks must be new."""
+    sealed = []
+    for stage in stages:
+        position = (*(clock.serial for clock in stage.clocks), next_serial())
+        sealed.append(seal_at(stage, position))
+    return sealed
+
+
+def seal_at(stage: Stage, position: tuple[int, ...]) -> Stage:
+    stage = replace(stage, position=position)
+    for tensor in stage.outputs:
+        tensor.stages += (stage,)
+    return stage
+
+
+def seal_in_order(stages: Iterable[Stage]) -> list[Stage]:
+    """`seal`, for stages whose clocks other stages have used."""
+    clocks: dict[Clock, Clock] = {}
+    sealed = []
+    for stage in stages:
+        for clock in stage.clocks:
+            if clock not in clocks:
+                clocks[clock] = Clock(clock.axis, clock.reverse)
+        sealed += seal([replace(stage, clocks=tuple(clocks[clock] for clock in stage.clocks))])
+    return sealed
+
+
+def _needed_by(stage: Stage, tensor: Tensor) -> list[Tensor]:
+    if isinstance(stage, Nest) and len(stage.outputs) > 1:
+        nodes = (node for w in stage.writes if w.tensor is tensor for node in w.nodes())
+        return [node.data for node in loads(nodes)]
+    return stage.reads if isinstance(stage, Nest) else stage.reads + stage.outputs
+
+
+def tensors_of(outputs: Iterable[Tensor], rules: bool = False) -> list[Tensor]:
+    """`outputs` and all that they read. With `rules`, also what their gradient rules depend on."""
+    found = dict.fromkeys(outputs)
+    queue = list(found)
+    for tensor in queue:
+        needs = [other for stage in tensor.stages for other in _needed_by(stage, tensor)]
+        needs += [tensor.length] if tensor.length is not None else []
+        needs += tensor.rule.deps if rules and tensor.rule else []
+        for other in needs:
+            if other not in found:
+                found[other] = None
+                queue.append(other)
+    return queue
+
+
+def stages_of(outputs: Iterable[Tensor], rules: bool = False) -> list[Stage]:
+    """The stages that compute `outputs`, in order, without writes that nothing needs."""
+    tensors = tensors_of(outputs, rules)
+    stages = dict.fromkeys(stage for tensor in tensors for stage in tensor.stages)
+    return _only_writing(sorted(stages, key=lambda stage: stage.position), set(tensors))
+
+
+def prune(stages: Sequence[Stage], outputs: Iterable[Tensor]) -> list[Stage]:
+    """`stages_of`, for stages that are not sealed."""
+    writers = writers_of(stages)
+    live = set(outputs)
+    queue = list(live)
+    for tensor in queue:
+        for stage in writers.get(tensor, ()):
+            fresh = [other for other in _needed_by(stage, tensor) if other not in live]
+            live.update(fresh)
+            queue += dict.fromkeys(fresh)
+    return _only_writing(stages, live)
+
+
+def _only_writing(stages: Sequence[Stage], live: set[Tensor]) -> list[Stage]:
+    kept: list[Stage] = []
+    for stage in stages:
+        if live.issuperset(stage.outputs):
+            kept.append(stage)
+        elif isinstance(stage, Nest) and not live.isdisjoint(stage.outputs):
+            kept.append(stage.with_writes(w for w in stage.writes if w.tensor in live))
+    return kept
+
+
+def writers_of(stages: Iterable[Stage]) -> dict[Tensor, list[Stage]]:
+    writers: dict[Tensor, list[Stage]] = {}
+    for stage in stages:
+        for tensor in stage.outputs:
+            writers.setdefault(tensor, []).append(stage)
+    return writers
+
+
+def readers_of(stages: Iterable[Stage]) -> dict[Tensor, list[Stage]]:
+    readers: dict[Tensor, list[Stage]] = {}
+    for stage in stages:
+        for tensor in stage.reads:
+            readers.setdefault(tensor, []).append(stage)
+    return readers
+
+
+def checks_of(outputs: Iterable[Tensor]) -> list[Check]:
+    """The index checks of `outputs` and of all that they depend on."""
+    checks: dict[Check, None] = {}
+    roots = list(outputs)
+    while roots:
+        fresh = [c for tensor in tensors_of(roots) for c in tensor.checks if c not in checks]
+        checks.update(dict.fromkeys(fresh))
+        roots = [tensor for check in dict.fromkeys(fresh) for tensor in check.reads]
+    return list(checks)
+
+
+def placeholders_of(outputs: Iterable[Tensor]) -> list[Tensor]:
+    return sorted((t for t in tensors_of(outputs) if t.is_placeholder), key=lambda t: t.serial)
+
+
+def sizes_of(statements: Iterable[Statement], tensors: Iterable[Tensor] = ()) -> list[str]:
+    """The names of the sizes that the statements and tensors mention, sorted."""
+    roots: list[Node] = [extent for tensor in tensors for extent in tensor.extents]
+    for statement in statements:
+        roots += [*statement.time_axes, *statement.nodes()]
+        roots += [n for tensor in statement.reads + statement.outputs for n in tensor.extents]
+    return sorted({node.data for node in walk(roots) if node.op == "size"})

@@ -1,0 +1,194 @@
+"""The reference meaning of stages, in plain NumPy. It is slow, and exists to test the rest.
+
+A loop is run by listing all its points: each variable becomes an array with one entry per point.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from te.ir import dtypes
+from te.ir.graph import checks_of, sizes_of, stages_of, tensors_of
+from te.ir.nodes import TRUE, Node, walk
+from te.ir.primitives import PRIMITIVES
+from te.ir.reductions import COMBINE_WITH, Reduction, parameter
+from te.ir.sizes import named_sizes, shape_value, size_value, solve_sizes
+from te.ir.stages import Check, RoutineCall, Stage, Write
+from te.tensor import Tensor, as_tensors
+
+Array = np.ndarray[Any, Any]
+
+
+@dataclass
+class Points:
+    count: int
+    values: dict[Node, Array]
+
+    def take(self, which: Array) -> Points:
+        return Points(len(which), {var: column[which] for var, column in self.values.items()})
+
+
+class Interpreter:
+    def __init__(self, arrays: Mapping[Tensor, Array], sizes: Mapping[str, int]) -> None:
+        self.arrays, self.sizes = dict(arrays), sizes
+
+    def array(self, tensor: Tensor) -> Array:
+        if tensor not in self.arrays:
+            shape = [max(size_value(extent, self.sizes), 0) for extent in tensor.extents]
+            unset = np.nan if dtypes.is_float(tensor.dtype) else 0
+            blank = np.full(shape, unset, tensor.dtype)
+            self.arrays[tensor] = blank if tensor.data is None else tensor.data
+        return self.arrays[tensor]
+
+    def evaluate(self, roots: Sequence[Node], points: Points) -> list[Array]:
+        known = dict(points.values)
+        for node in walk(roots, lambda n: n.op not in ("var", "reduce")):
+            if node in known:
+                continue
+            if node.op == "reduce":
+                known[node] = self._reduce(Reduction.of(node), points)
+            else:
+                value = self._operate(node, [known[arg] for arg in node.args])
+                known[node] = np.broadcast_to(np.asarray(value).astype(node.dtype), points.count)
+        return [known[root] for root in roots]
+
+    def _operate(self, node: Node, args: list[Array]) -> Any:
+        if node.op == "const":
+            return np.array(node.data, node.dtype)
+        if node.op == "size":
+            return self.sizes[node.data]
+        if node.op == "cast":
+            return args[0]
+        if node.op == "load":
+            array = self.array(node.data)
+            inside = tuple(np.clip(i, 0, n - 1) for i, n in zip(args, array.shape, strict=True))
+            return array[inside] if array.size else 0
+        return PRIMITIVES[node.op].numpy(*args)
+
+    def expand(self, axes: Sequence[Node], guard: Node, points: Points) -> tuple[Points, Array]:
+        """The points of inner loops where `guard` holds, and the outer point that each is in."""
+        owner = np.arange(points.count)
+        for axis in axes:
+            lo, hi = self.evaluate(axis.args, points)
+            lengths = np.maximum(hi - lo, 0)
+            parent = np.repeat(np.arange(points.count), lengths)
+            points, owner = points.take(parent), owner[parent]
+            starts = np.cumsum(lengths) - lengths
+            points.values[axis] = lo[parent] + np.arange(len(parent)) - starts[parent]
+        kept = np.flatnonzero(self.evaluate([guard], points)[0])
+        return points.take(kept), owner[kept]
+
+    def _reduce(self, parts: Reduction, points: Points) -> Array:
+        inner, owner = self.expand(parts.axes, parts.guard, points)
+        values = self.evaluate(parts.values, inner)
+        totals = [np.array(start) for start in self.evaluate(parts.identity(), points)]
+        if parts.fold.combiner is None:
+            return _combined(totals[0], (owner,), values[0], parts.fold.kind)
+        turn = np.arange(len(owner)) - np.searchsorted(owner, owner)
+        for number in range(turn.max(initial=-1) + 1):
+            rows = owner[turn == number]
+            operands = [total[rows] for total in totals] + [v[turn == number] for v in values]
+            bound = {parameter(k, x.dtype.name): x for k, x in enumerate(operands)}
+            results = self.evaluate(parts.fold.combiner.results, Points(len(rows), bound))
+            for total, result in zip(totals, results, strict=True):
+                total[rows] = result
+        return totals[parts.fold.component]
+
+    def run(self, stages: Sequence[Stage], now: Points, depth: int = 0) -> None:
+        for clocks, group in itertools.groupby(stages, lambda s: s.clocks[depth : depth + 1]):
+            body = list(group)
+            if clocks:
+                steps = range(size_value(clocks[0].axis.args[1], self.sizes))
+                for step in reversed(steps) if clocks[0].reverse else steps:
+                    moment = Points(1, {**now.values, clocks[0].axis: np.array([step])})
+                    self.run(body, moment, depth + 1)
+                continue
+            for stage in body:
+                if isinstance(stage, RoutineCall):
+                    self._call(stage, now)
+                else:
+                    for write in stage.writes:
+                        self._write(write, now)
+
+    def _write(self, write: Write, now: Points) -> None:
+        points, _ = self.expand(write.axes, write.guard, now)
+        value, *index = self.evaluate([write.value, *write.index], points)
+        array = self.array(write.tensor)[None]
+        inside = np.ones(points.count, bool)
+        for column, extent in zip(index, array.shape[1:], strict=True):
+            inside &= (column >= 0) & (column < extent)
+        at = tuple(column[inside] for column in (np.zeros(points.count, int), *index))
+        if write.combine == "set":
+            array[at] = value[inside]
+        else:
+            array[...] = _combined(array, at, value[inside], write.combine)
+
+    def _call(self, call: RoutineCall, now: Points) -> None:
+        points, _ = self.expand(call.axes, TRUE, now)
+        for number in range(points.count):
+            point = points.take(np.array([number]))
+
+            def block(node: Node, point: Points = point) -> Array:
+                at = (int(column[0]) for column in self.evaluate(node.args, point))
+                return self.array(node.data)[(*at, ...)]
+
+            parameters = [int(column[0]) for column in self.evaluate(call.parameters, point)]
+            results = call.routine.numpy(*map(block, call.operands), *parameters)
+            for target, result in zip(call.results, results, strict=True):
+                block(target)[...] = result
+
+    def check(self, check: Check) -> None:
+        points, _ = self.expand(check.axes, check.guard, Points(1, {}))
+        index, extent = self.evaluate([check.index, check.extent], points)
+        outside = np.flatnonzero((index < 0) | (index >= extent))
+        if len(outside):
+            worst = outside[np.argmax(np.abs(index[outside].astype(float)))]
+            shown = [axis for axis in check.axes if axis in check.index.free]
+            point = ", ".join(f"{axis}={points.values[axis][worst]}" for axis in shown)
+            raise check.error(int(index[worst]), int(extent[worst]), point and f" at {point}")
+
+
+def _combined(start: Array, at: tuple[Array, ...], values: Array, kind: str) -> Array:
+    total = start.astype("float64" if start.dtype.kind == "f" else start.dtype)
+    PRIMITIVES[COMBINE_WITH[kind]].numpy.at(total, at, values)  # type: ignore[attr-defined]
+    return total.astype(start.dtype)
+
+
+def evaluate(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Mapping[Tensor, Any],
+    sizes: Mapping[Any, int] | None = None,
+) -> Any:
+    """The values of one tensor or of several, given an array for each placeholder."""
+    wanted = as_tensors(outputs, "The outputs")
+    arrays = {tensor: np.asarray(value, tensor.dtype) for tensor, value in inputs.items()}
+
+    def missing(tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [t for t in tensors_of(tensors) if t.is_placeholder and t not in arrays]
+
+    if absent := missing(wanted):
+        raise ValueError(f"The placeholder {absent[0].name} is needed, but was given no value.")
+    checks = [check for check in checks_of(wanted) if not missing(check.reads)]
+    stages = stages_of([*wanted, *(tensor for check in checks for tensor in check.reads)])
+    shapes = [(tensor, array.shape) for tensor, array in arrays.items()]
+    known = solve_sizes(shapes, named_sizes(sizes), sizes_of(stages, wanted))
+    for tensor in wanted:
+        shape_value(tensor, known)
+    interpreter = Interpreter(arrays, known)
+    with np.errstate(all="ignore"):
+        interpreter.run(stages, Points(1, {}))
+        for check in checks:
+            if set(sizes_of([check])) <= known.keys():
+                interpreter.check(check)
+    results = [
+        interpreter.array(t)
+        if t.length is None
+        else interpreter.array(t)[: interpreter.array(t.length)]
+        for t in wanted
+    ]
+    return results[0] if isinstance(outputs, Tensor) else tuple(results)

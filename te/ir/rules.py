@@ -1,0 +1,66 @@
+"""Gradient rules that users attach to tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from te.ir.graph import seal
+from te.ir.nodes import load
+from te.ir.stages import Clock, assign
+from te.tensor import Tensor, as_tensors
+
+
+class GradientRule:
+    deps: tuple[Tensor, ...]
+
+    def pull(self, tensor: Tensor, head: Tensor, clocks: tuple[Clock, ...]) -> list[Tensor | None]:
+        """The adjoints of `deps`, given that of `tensor`.
+
+        A rule from within recurrences runs under `clocks`, one for each. Each of its results has
+        one more leading axis for each axis that `tensor` has gained since the rule was attached.
+        """
+        raise NotImplementedError
+
+    def gained_axes(self, dep: int) -> tuple[bool, ...]:
+        """For each of those leading axes, whether `deps[dep]` has it too."""
+        return ()
+
+
+@dataclass(eq=False)
+class UserRule(GradientRule):
+    deps: tuple[Tensor, ...]
+    function: Callable[..., Any]
+
+    def pull(self, tensor: Tensor, head: Tensor, clocks: tuple[Clock, ...]) -> list[Tensor | None]:
+        results = self.function(tensor, list(self.deps), head)
+        adjoints = [results] if isinstance(results, Tensor) else list(results or ())
+        what = f"The gradient rule of {tensor.name}"
+        if len(adjoints) != len(self.deps):
+            raise ValueError(
+                f"{what} must return one adjoint for each of its {len(self.deps)} dependencies, "
+                f"but returned {len(adjoints)}."
+            )
+        for dep, adjoint in zip(self.deps, adjoints, strict=True):
+            if adjoint is not None and as_tensors([adjoint], what)[0].extents != dep.extents:
+                raise ValueError(
+                    f"{what} returned shape {adjoint.shape} for {dep.name}, "
+                    f"which has shape {dep.shape}."
+                )
+        return adjoints
+
+
+def user_rule(tensor: Tensor, deps: Tensor | Sequence[Tensor], rule: Any) -> UserRule:
+    if not callable(rule):
+        raise TypeError(f"The gradient rule of {tensor.name} must be a function (t, deps, head).")
+    return UserRule(tuple(as_tensors(deps, f"The dependencies of {tensor.name}")), rule)
+
+
+def custom_gradient(t: Tensor, deps: Sequence[Tensor], rule: Callable[..., Any]) -> Tensor:
+    """`t`, with its own gradient: `rule(t, deps, head)` returns one adjoint per dependency."""
+    (t,) = as_tensors([t], "Tensors given a custom gradient")
+    result = t.like()
+    result.rule = user_rule(t, deps, rule)
+    seal([assign(result, lambda index: load(t, index))])
+    return result

@@ -1,0 +1,38 @@
+"""Calling index routines on tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from te.define import as_shape, index_variables
+from te.expr import as_index
+from te.index.simplify import simplify
+from te.ir.graph import seal
+from te.ir.nodes import load
+from te.ir.routines import ROUTINES
+from te.ir.stages import RoutineCall
+from te.tensor import Tensor
+
+
+def call_routine(
+    name: str,
+    operands: Sequence[Tensor],
+    batch_rank: int,
+    results: Sequence[tuple[Sequence[Any], str]],
+    parameters: Sequence[Any],
+) -> list[Tensor]:
+    """Run a routine on each block behind the first `batch_rank` axes, which the operands share.
+
+    `results` gives the (shape, dtype) of one block of each result.
+    """
+    batch, names = operands[0].extents[:batch_rank], operands[0].axis_names[:batch_rank]
+    axes = index_variables(names, batch)
+    outputs = [Tensor(name, batch + as_shape(shape, name), dtype) for shape, dtype in results]
+    call = RoutineCall(
+        ROUTINES[name],
+        axes,
+        tuple(load(tensor, axes) for tensor in operands),
+        tuple(load(tensor, axes) for tensor in outputs),
+        tuple(simplify(as_index(value, f"A parameter of {name}")) for value in parameters),
+    )
+    seal([call])
+    return outputs
