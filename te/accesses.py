@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import PurePath
-from typing import NamedTuple
 
 from te.index.polynomial import Poly
 from te.index.prover import facts_of, nonempty, within
@@ -16,7 +16,8 @@ from te.ir.stages import Check
 from te.tensor import Tensor
 
 
-class Access(NamedTuple):
+@dataclass(frozen=True)
+class Access:
     """`tensor[index]`, at each point of `axes` where `guard` holds."""
 
     tensor: Tensor

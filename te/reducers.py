@@ -104,7 +104,7 @@ def _extreme(
     kind: str, expr: Any, others: tuple[Any, ...], axis: Any, where: Any, init: Any
 ) -> Any:
     if len(others) == 1 and axis is None and isinstance(others[0], list | tuple):
-        others, axis = (), others[0]
+        return _reduce(kind, expr, others[0], where, init)
     if axis is not None and not others:
         return _reduce(kind, expr, axis, where, init)
     if not others or axis is not None or where is not None or init is not None:

@@ -194,11 +194,10 @@ def _expand(node: Node) -> Poly:
     if node.op == "const":
         return Poly.of(int(node.data))
     if _is_ring_op(node):
-        left, right = node.args[0].cache["poly"], node.args[-1].cache["poly"]
+        left: Poly = node.args[0].cache["poly"]
+        right: Poly = node.args[-1].cache["poly"]
         if node.op != "mul":
-            result: Poly = (
-                left + right if node.op == "add" else left - right if node.op == "sub" else -left
-            )
+            result = left + (right if node.op == "add" else -right) if node.args[1:] else -left
             if len(result.terms) <= _MOST_TERMS:
                 return result
         elif len(left.terms) * len(right.terms) <= _MOST_TERMS:

@@ -185,7 +185,7 @@ def maximum(*values: Value) -> Node:
 
 def operands(op: str, node: Node) -> list[Node]:
     """The arguments of a chain of `op`, which is "min" or "max"."""
-    found = []
+    found: list[Node] = []
     while node.op == op and len(found) < _MOST_CONJUNCTS:
         found.append(node.args[1])
         node = node.args[0]

@@ -134,7 +134,7 @@ class Interpreter:
             point = points.take(np.array([number]))
 
             def block(node: Node, point: Points = point) -> Array:
-                at = (int(column[0]) for column in self.evaluate(node.args, point))
+                at: list[Any] = [int(column[0]) for column in self.evaluate(node.args, point)]
                 return self.array(node.data)[(*at, ...)]
 
             parameters = [int(column[0]) for column in self.evaluate(call.parameters, point)]

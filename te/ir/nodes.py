@@ -220,7 +220,7 @@ def with_fresh_variables(reduction: Node) -> Node:
     args = list(reduction.args)
     for position in range(1 + reduction.data.arity, len(args)):
         old = args[position]
-        args = substitute(args, {old: variable(old.data.name, *old.args)})
+        args = substitute(args, {old: variable(old.data.name, old.args[0], old.args[1])})
     return with_args(reduction, tuple(args))
 
 
