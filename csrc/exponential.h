@@ -3,8 +3,8 @@
 /* Beyond these, exp rounds to 0 and exp / 2 overflows. */
 #define UNDERFLOW K(BY_WIDTH(-104, -746))
 #define OVERFLOW K(BY_WIDTH(90, 711))
-/* Beyond this, exp(-x) is lost beside 1. */
-#define SATURATION K(BY_WIDTH(18, 38))
+/* Beyond this, 2 exp(-x) is lost beside 1. */
+#define SATURATION K(BY_WIDTH(19, 40))
 
 /* x = n ln(2) + r, with n whole and |r| <= ln(2) / 2. `biased` is n as two_to takes it. */
 typedef struct {
