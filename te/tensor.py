@@ -61,12 +61,15 @@ class Tensor(Operators):
                 f"{self.name} has shape {self.shape}, so it takes {self.ndim} indices, "
                 f"but got {len(index)}. Give one index for each axis."
             )
+        self.require_fixed_length()
+        return self._element([as_index(i, f"An index of {self.name}") for i in index])
+
+    def require_fixed_length(self) -> None:
         if self.length is not None:
             raise ValueError(
                 f"The length of {self.name} depends on the data, so it can only be a kernel's "
                 "result. To compute with it, fix its length with size=."
             )
-        return self._element([as_index(i, f"An index of {self.name}") for i in index])
 
     def _element(self, index: list[Node]) -> Expr:
         return Expr(load(self, index), self.dtype)
@@ -110,9 +113,9 @@ class Tensor(Operators):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from te.ir.serialise import dump, load_one
+        from te.ir.serialise import reduce_tensor
 
-        return load_one, (dump([self]),)
+        return reduce_tensor(self)
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"

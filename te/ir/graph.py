@@ -45,7 +45,7 @@ def seal_in_order(stages: Iterable[Stage]) -> list[Stage]:
     return sealed
 
 
-def _needed_by(stage: Stage, tensor: Tensor) -> list[Tensor]:
+def needed_by(stage: Stage, tensor: Tensor) -> list[Tensor]:
     if isinstance(stage, Nest) and len(stage.outputs) > 1:
         nodes = (node for w in stage.writes if w.tensor is tensor for node in w.nodes())
         return [node.data for node in loads(nodes)]
@@ -57,7 +57,7 @@ def tensors_of(outputs: Iterable[Tensor], rules: bool = False) -> list[Tensor]:
     found = dict.fromkeys(outputs)
     queue = list(found)
     for tensor in queue:
-        needs = [other for stage in tensor.stages for other in _needed_by(stage, tensor)]
+        needs = [other for stage in tensor.stages for other in needed_by(stage, tensor)]
         needs += [tensor.length] if tensor.length is not None else []
         needs += tensor.rule.deps if rules and tensor.rule else []
         for other in needs:
@@ -81,7 +81,7 @@ def prune(stages: Sequence[Stage], outputs: Iterable[Tensor]) -> list[Stage]:
     queue = list(live)
     for tensor in queue:
         for stage in writers.get(tensor, ()):
-            fresh = [other for other in _needed_by(stage, tensor) if other not in live]
+            fresh = [other for other in needed_by(stage, tensor) if other not in live]
             live.update(fresh)
             queue += dict.fromkeys(fresh)
     return _only_writing(stages, live)
