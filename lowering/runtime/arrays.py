@@ -1,0 +1,130 @@
+"""Between arrays as users have them and the dense, aligned, native-order buffers that C takes."""
+
+import itertools
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from te.ir.dtypes import ITEM_SIZE
+from te.tensor import Tensor
+
+Array = np.ndarray[Any, Any]
+Shape = tuple[int, ...]
+
+CACHE_LINE = 64
+LEAST_ALIGNED_BYTES = 2**14  # aligning a smaller result takes longer than it saves
+_MOST_OVERLAP_WORK = 10**7
+
+
+def as_input(value: Any, tensor: Tensor) -> Array:
+    """`value` as an array of the placeholder's dtype, in whatever layout it has."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{tensor.name} got a value that is not an array: {error}") from None
+    if isinstance(value, int | float | np.generic | list | tuple | range):
+        return _cast(array, tensor)
+    if array.dtype.name != tensor.dtype:
+        got = f"an array of {array.dtype.name}" if array.dtype.kind != "O" else f"{value!r:.80}"
+        raise TypeError(
+            f"{tensor.name} is {tensor.dtype}, but got {got}. Pass an array of {tensor.dtype}, "
+            f"as made by .astype({tensor.dtype!r}), or change the placeholder's dtype."
+        )
+    return array
+
+
+def _cast(numbers: Array, tensor: Tensor) -> Array:
+    if numbers.dtype.kind not in "biuf":
+        raise TypeError(f"{tensor.name} is {tensor.dtype}, but got {numbers.tolist()!r:.80}.")
+    with np.errstate(all="ignore"):
+        array = numbers.astype(tensor.dtype)
+    if array.dtype.kind in "iu" and (changed := numbers[array != numbers]).size:
+        raise ValueError(f"{tensor.name} is {tensor.dtype}, which cannot hold {changed[0]}.")
+    return array
+
+
+def is_dense(array: Array) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+
+
+def as_buffer(array: Array) -> Array:
+    """`array` itself if C can read it, and otherwise a copy that C can."""
+    if array.dtype.kind == "b" and _has_other_truths(array):
+        return np.asarray(array.view("uint8") != 0, order="C")
+    return array if is_dense(array) else np.array(array, array.dtype.name, order="C")
+
+
+def _has_other_truths(mask: Array) -> bool:
+    """NumPy takes any byte but 0 as true, and image libraries hand over 255."""
+    if mask.size < LEAST_ALIGNED_BYTES:
+        return bool(mask.tobytes().translate(None, b"\0\1"))
+    return bool(mask.view("uint8").max() > 1)
+
+
+def require_addressable(tensor: Tensor, shape: Shape) -> None:
+    if math.prod(max(extent, 1) for extent in shape) * ITEM_SIZE[tensor.dtype] > sys.maxsize // 2:
+        raise MemoryError(
+            f"{tensor.name} would have shape {shape} of {tensor.dtype}, "
+            "which is more than memory can address. Use smaller sizes."
+        )
+
+
+def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """`numpy.empty`, starting on a cache line, so that no vector store straddles two."""
+    block = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % CACHE_LINE)
+
+
+def as_targets(
+    out: Any,
+    results: Sequence[tuple[Tensor, Shape]],
+    inputs: Sequence[tuple[Tensor, Array]],
+) -> list[Array | None]:
+    """The arrays of `out`, one or None for each result, once they are known to be usable."""
+    targets = list(out) if isinstance(out, tuple | list) else [out]
+    if len(targets) != len(results):
+        raise ValueError(
+            f"out must have one array, or None, for each of the kernel's {len(results)} outputs, "
+            f"but has {len(targets)}."
+        )
+    given = []
+    for target, (tensor, shape) in zip(targets, results, strict=True):
+        if target is not None:
+            given.append((f"the out array for {tensor.name}", target))
+            _require_fit(target, tensor, shape)
+    read = [(f"the input {tensor.name}", array) for tensor, array in inputs]
+    pairs = itertools.chain(itertools.product(given, read), itertools.combinations(given, 2))
+    for (first, one), (second, other) in pairs:
+        if _overlap(one, other):
+            raise ValueError(f"Memory is shared by {first} and {second}. Pass a separate array.")
+    return targets
+
+
+def _require_fit(target: Any, tensor: Tensor, shape: Shape) -> None:
+    what = f"The out array for {tensor.name}"
+    if not isinstance(target, np.ndarray):
+        raise TypeError(f"{what} must be a NumPy array, but is a {type(target).__name__}.")
+    if target.dtype != tensor.dtype and target.dtype.name != tensor.dtype:
+        raise TypeError(f"{what} must be {tensor.dtype}, but is {target.dtype.name}.")
+    if target.shape != shape:
+        raise ValueError(f"{what} must have shape {shape}, but has shape {target.shape}.")
+    if not target.flags.writeable:
+        raise ValueError(f"{what} is read-only. Pass a writable one.")
+    if not target.flags.c_contiguous and _overlaps_itself(np.asarray(target)):
+        raise ValueError(f"{what} has elements that share memory. Pass an ordinary array.")
+
+
+def _overlaps_itself(array: Array) -> bool:
+    """Two elements that collide first differ on some axis; shift them so that one is at 0 there."""
+    blocks = (array[(0,) * axis] for axis in range(array.ndim))
+    return any(_overlap(block[:1], block[1:]) for block in blocks)
+
+
+def _overlap(one: Array, other: Array) -> bool:
+    try:
+        return np.shares_memory(one, other, max_work=_MOST_OVERLAP_WORK)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
