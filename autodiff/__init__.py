@@ -1,0 +1,6 @@
+"""Derivatives of tensor expressions."""
+
+from autodiff.forward import jvp
+from autodiff.reverse import differentiate
+
+__all__ = ["differentiate", "jvp"]

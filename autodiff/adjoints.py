@@ -1,0 +1,247 @@
+"""The adjoint of a graph: its stages in reverse, with reads and writes trading places.
+
+    y[i] = x[p[i]] * w[i]      gives      dx[p[i]] += dy[i] * w[i]
+                                          dw[i] = dy[i] * x[p[i]]
+
+A recurrence runs the other way. Every state keeps its history, so time is an ordinary axis to a
+gather; only scatters into a recurrence's own tensors have to happen in step with it.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from autodiff.activity import live_tensors
+from autodiff.folds import Folds, scattered_extreme, winners
+from autodiff.gather import gather
+from autodiff.sharing import Sharing, replaced
+from autodiff.sweep import Flow, Sweep
+from autodiff.terms import Term
+from autodiff.totals import Total, before
+from te.index.domains import is_nonempty
+from te.ir.graph import seal, stages_of, tensors_of, writers_of
+from te.ir.nodes import TRUE, Node, load, next_serial, reads_data, substitute
+from te.ir.primitives import cast
+from te.ir.rules import GradientRule
+from te.ir.stages import Clock, Nest, Stage, Write, axes_for
+from te.ir.tidy import tidy_nest
+from te.ir.work import nominal_size
+from te.tensor import Tensor
+
+
+class Adjoints:
+    """Builds the adjoint stages of `outputs`, as they come, before any simplification."""
+
+    def __init__(
+        self,
+        outputs: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        overrides: Mapping[Tensor, GradientRule],
+    ) -> None:
+        roots = [*outputs, *(dep for rule in overrides.values() for dep in rule.deps)]
+        self._rules = {t: t.rule for t in tensors_of(roots, rules=True) if t.rule} | dict(overrides)
+        self._overrides = overrides
+        self._stages = stages_of(roots, rules=True)
+        self._writers = writers_of(self._stages)
+        self._live = live_tensors(self._stages, outputs, inputs, self._rules)
+        self._totals: dict[Tensor, Total] = {}
+        self._ties: dict[Tensor, Tensor] = {}
+        self._clocks: dict[Clock, Clock] = {}
+        # The state of the recurrence that is being reversed, if any.
+        self._loop: Clock | None = None
+        self._inside: set[Tensor] = set()
+        self._slots: dict[Tensor, tuple[dict[int, Clock], tuple[int, ...]]] = {}
+        self._afterwards: list[Nest] = []
+
+    def seed(self, output: Tensor, head: Tensor, gated: bool = False) -> None:
+        if output in self._live:
+            total = self._total(output)
+            value = cast(load(head, total.targets), total.tensor.dtype)
+            total.add(Term(total.targets, TRUE, value, gated), None)
+
+    def run(self) -> dict[Tensor, Tensor]:
+        """The adjoint of each tensor between the inputs and the outputs."""
+        for clocks, block in itertools.groupby(self._stages[::-1], lambda s: s.clocks[:1]):
+            if clocks:
+                self._reverse_recurrence(list(block))
+            else:
+                for stage in block:
+                    self._reverse_stage(stage)
+        for tensor in self._rules:
+            if tensor in self._live and tensor not in self._writers:
+                self._apply_rule(tensor, ())
+        for total in self._totals.values():
+            total.close()
+        return {tensor: total.tensor for tensor, total in self._totals.items()}
+
+    def _total(self, tensor: Tensor, read_at: Sequence[Node] = ()) -> Total:
+        if tensor not in self._totals:
+            self._totals[tensor] = Total.of(tensor, read_at)
+        return self._totals[tensor]
+
+    def _reversed(self, clocks: Sequence[Clock]) -> tuple[Clock, ...]:
+        for clock in clocks:
+            if clock not in self._clocks:
+                self._clocks[clock] = Clock(clock.axis, not clock.reverse)
+        return tuple(self._clocks[clock] for clock in clocks)
+
+    def _reverse_recurrence(self, stages: list[Stage]) -> None:
+        tensors = [t for t in writers_of(stages) if t in self._live]
+        for tensor in tensors:
+            if tensor in self._overrides:  # it takes what comes from outside the recurrence
+                self._apply_rule(tensor, ())
+                del self._totals[tensor]
+        self._loop, self._inside = self._reversed(stages[0].clocks[:1])[0], set(tensors)
+        for tensor in tensors:
+            if self._time_axes(tensor) is None:
+                self._total(tensor).open(self._loop)
+        for stage in stages:
+            self._reverse_stage(stage)
+        for tensor, slot in self._slots.items():
+            self._total(tensor).close(*slot)
+        afterwards, self._afterwards = self._afterwards, []
+        self._loop, self._inside, self._slots = None, set(), {}
+        for nest in afterwards:
+            self._scatter(nest)
+
+    def _time_axes(self, tensor: Tensor) -> dict[int, Clock] | None:
+        """The clock that runs along each axis, if each step writes only its own slice."""
+        stages = self._writers[tensor]
+        indices = [w.index for w in self._writes_to(tensor)]
+        if any(stage.clocks != stages[0].clocks for stage in stages):
+            return None
+        found = {}
+        for clock in stages[0].clocks:
+            axes = [p for p in range(tensor.ndim) if all(i[p] is clock.axis for i in indices)]
+            if not axes:
+                return None
+            found[axes[0]] = clock
+        return found
+
+    def _writes_to(self, tensor: Tensor) -> list[Write]:
+        nests = (stage for stage in self._writers[tensor] if isinstance(stage, Nest))
+        return [write for nest in nests for write in nest.writes if write.tensor is tensor]
+
+    def _reverse_stage(self, stage: Stage) -> None:
+        if not isinstance(stage, Nest) or self._live.isdisjoint(stage.outputs):
+            return
+        clocks = self._reversed(stage.clocks)
+        seeds: list[Flow] = []
+        for tensor in (t for t in stage.outputs if t in self._live):
+            complete = stage is self._writers[tensor][-1]
+            if complete or not clocks:
+                self._complete(tensor, clocks)
+            if tensor not in self._rules or (clocks and tensor in self._overrides):
+                seeds += [self._seed(w, stage) for w in stage.writes if w.tensor is tensor]
+            elif complete:
+                self._apply_rule(tensor, clocks)
+        name = stage.outputs[0].name
+        folds = Folds(name, stage.time_axes, lambda nests: before(self._loop, nests))
+        flows = Sweep(lambda leaf: leaf.data in self._live, folds).run(seeds)
+        if flows:
+            self._distribute(flows, stage, clocks)
+
+    def _complete(self, tensor: Tensor, clocks: tuple[Clock, ...]) -> None:
+        """Within a recurrence, reads from later steps are still to come: only keep the place."""
+        if not clocks:
+            self._total(tensor).close()
+        elif (times := self._time_axes(tensor)) is not None:
+            position = (*(clock.serial for clock in clocks), next_serial())
+            self._slots[tensor] = {p: self._clocks[c] for p, c in times.items()}, position
+
+    def _seed(self, write: Write, stage: Nest) -> Flow:
+        tensor, total = write.tensor, self._total(write.tensor)
+        term = Term(write.axes, write.guard, load(total.tensor, write.index), total.gated)
+        writes = self._writes_to(tensor)
+        kind = writes[-1].combine
+        if kind in ("max", "min"):
+            if tensor not in self._ties:
+                self._ties[tensor], nests = scattered_extreme(writes, stage.time_axes)
+                before(self._loop, nests)
+            term = winners(term, write, kind, self._ties[tensor])
+        return write.value, term
+
+    def _distribute(self, flows: list[Flow], stage: Nest, clocks: tuple[Clock, ...]) -> None:
+        writes = [Write(n.data, t.axes, n.args, t.value, t.guard, "sum") for n, t in flows]
+        gated = {node.data for node, term in flows if term.gated}
+        writes = list(tidy_nest(Nest(tuple(replaced(writes, self._stored(stage))))).writes)
+        budget = max(nominal_size(tensor) for tensor in stage.reads + stage.outputs)
+        sharing = Sharing(f"d{stage.outputs[0].name}_part", clocks, budget)
+        gathers: dict[Write, Term | None] = {}
+
+        def can_gather(write: Write) -> bool:
+            if write not in gathers:
+                gathers[write] = self._gathered(write, stage.time_axes)
+            return gathers[write] is not None
+
+        alone, together = sharing.apart(sharing.without_repeats(writes), can_gather)
+        seal(sharing.stored)
+        for write in alone:
+            if can_gather(write) and (term := gathers[write]):
+                term = term._replace(gated=term.gated or write.tensor in gated)
+                self._total(write.tensor).add(term, self._loop)
+        for group in [together, *([write] for write in alone if not can_gather(write))]:
+            if group:
+                self._scatter(Nest(tuple(group), clocks=clocks))
+
+    def _stored(self, stage: Nest) -> dict[Node, Node]:
+        """The values that the forward pass keeps anyway, and the loads that read them."""
+        loads = {}
+        for write in stage.writes:
+            tensor, value = write.tensor, write.value
+            unused = [axis for axis in write.axes if axis not in value.free]
+            whole = tensor.dtype != "float16" and len(self._writes_to(tensor)) == 1
+            computed = value.op != "load" and reads_data(value)
+            if whole and computed and all(is_nonempty(axis) is TRUE for axis in unused):
+                index = substitute(write.index, {axis: axis.args[0] for axis in unused})
+                loads[value] = load(tensor, index)
+        return loads
+
+    def _gathered(self, write: Write, times: tuple[Node, ...]) -> Term | None:
+        if write.tensor in self._inside and self._time_axes(write.tensor) is None:
+            return None
+        targets = self._total(write.tensor, write.index).targets
+        return gather(replace(write, axes=times + write.axes), targets)
+
+    def _scatter(self, nest: Nest) -> None:
+        if nest.clocks and self._inside.isdisjoint(nest.outputs):
+            self._afterwards.append(replace(nest.inside(nest.time_axes), clocks=()))
+            return
+        totals = [self._total(tensor) for tensor in nest.outputs]
+        nest = nest.with_writes(
+            replace(w, tensor=self._total(w.tensor).tensor) for w in nest.writes
+        )
+        if len(totals) == 1 and not nest.clocks and not totals[0].opened:
+            totals[0].scatters.append(nest)
+            return
+        for total in totals:
+            total.open(self._loop)
+        seal([nest])
+
+    def _apply_rule(self, tensor: Tensor, clocks: tuple[Clock, ...]) -> None:
+        rule, total = self._rules[tensor], self._total(tensor)
+        if not clocks:
+            total.close()
+        times = tuple(clock.axis for clock in clocks)
+        for number, result in enumerate(rule.pull(tensor, total.tensor, clocks)):
+            dep, kept = rule.deps[number], rule.gained_axes(number)
+            if result is None or dep not in self._live:
+                continue
+            self._require_earlier(dep, tensor)
+            gained = self._writes_to(tensor)[0].index[: len(kept)] if kept else ()
+            own = axes_for(result)[len(kept) :]
+            axes = (*(axis for axis in gained if axis not in times), *own)
+            index = (*itertools.compress(gained, kept), *own)
+            value = cast(load(result, (*gained, *own)), self._total(dep).tensor.dtype)
+            write = Write(dep, axes, index, value, TRUE, "sum")
+            if term := self._gathered(write, times):
+                self._total(dep).add(term._replace(gated=term.gated or total.gated), self._loop)
+            else:
+                self._scatter(Nest((write,), clocks=clocks))
+
+    def _require_earlier(self, dep: Tensor, tensor: Tensor) -> None:
+        if tensor in self._overrides and dep.stages and dep.serial >= tensor.serial:
+            raise ValueError(
+                f"The gradient rule of {tensor.name} depends on {dep.name}, which is defined after "
+                f"it. Define {dep.name} first."
+            )

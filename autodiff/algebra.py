@@ -1,0 +1,120 @@
+"""Simplify a derivative's expressions. Unlike `te.ir.tidy`, these rules may change rounding.
+
+sum(a * x[k] for k)  ->  a * sum(x[k] for k)            sum(a for k < n)  ->  n * a
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from autodiff.terms import may_be_empty, product
+from te.index.domains import length
+from te.index.simplify import maximum
+from te.ir import dtypes
+from te.ir.nodes import TRUE, Node, const, is_const, rewrite
+from te.ir.primitives import apply, cast, conjoin, conjuncts, rebuild, where
+from te.ir.reductions import SUM, Reduction, reduce_over
+
+_MOST_FACTORS = 16
+
+
+def simplified(roots: Sequence[Node], fixed: set[Node]) -> list[Node]:
+    """`fixed` nodes are the user's, and stay as written so that they can be shared."""
+
+    def stop(node: Node) -> Node | None:
+        return node if node in fixed or node.op in ("var", "exact") else None
+
+    return rewrite(roots, lambda old, args: _simplified(rebuild(old, args)), stop)
+
+
+def _simplified(node: Node) -> Node:
+    if not dtypes.is_float(node.dtype) or not node.args:
+        return node
+    first, last = node.args[0], node.args[-1]
+    if node.op == "reduce":
+        return _sum(Reduction.of(node)) if node.data == SUM else node
+    if node.op in ("add", "sub") and is_const(last, 0):
+        return first
+    if node.op in ("add", "sub") and is_const(first, 0):
+        return last if node.op == "add" else apply("neg", last)
+    if node.op in ("add", "sub") and last.op == "neg":
+        return apply("sub" if node.op == "add" else "add", first, last.args[0])
+    if node.op in ("mul", "mulz") and is_const(first, -1):
+        return apply("neg", last)
+    if node.op == "mulz" and _is_guarded(first):
+        return where(first.args[0], _simplified(apply("mulz", first.args[1], last)))
+    if node.op == "mul" and _is_mask(first):
+        return where(first.args[0], _simplified(apply("mul", first.args[1], last)))
+    if node.op == "select" and is_const(last, 0):
+        return where(first, node.args[1])
+    return node
+
+
+def _is_guarded(node: Node) -> bool:
+    return node.op == "select" and is_const(node.args[2], 0)
+
+
+def _is_mask(node: Node) -> bool:
+    """A constant under a condition, as the head of a Jacobian is."""
+    return _is_guarded(node) and node.args[1].op == "const"
+
+
+def _sum(parts: Reduction) -> Node:
+    axes, value = parts.axes, parts.value
+    conditions = conjuncts(parts.guard)
+    guard = conjoin(part for part in conditions if not part.free.isdisjoint(axes))
+    outside = conjoin(part for part in conditions if part.free.isdisjoint(axes))
+    used = {var for node in (value, guard) for var in node.free}
+    used |= {var for axis in axes for var in axis.free - {axis}}
+    unused = [axis for axis in axes if axis not in used]
+    if not unused:
+        return where(outside, _factored(axes, guard, value))
+    count = reduce(lambda a, b: apply("mul", a, b), (maximum(length(a), 0) for a in unused))
+    rest = _sum(parts._replace(axes=tuple(a for a in axes if a not in unused)))
+    return apply("mul" if count.op == "const" else "mulz", cast(count, value.dtype), rest)
+
+
+def _factored(axes: tuple[Node, ...], guard: Node, value: Node) -> Node:
+    """The sum of `value`, with the factors that ignore `axes` taken outside."""
+    if not axes:
+        return where(guard, value)
+    if value.op == "neg":
+        return apply("neg", _factored(axes, guard, value.args[0]))
+    # Where no point counts, the sum must stay 0 whatever the factor is.
+    gated = guard is not TRUE or any(map(may_be_empty, axes))
+
+    def summed(part: Node) -> Node:
+        return _sum(Reduction(SUM, axes, (part,), guard))
+
+    def is_fixed(part: Node) -> bool:
+        return part.free.isdisjoint(axes)
+
+    if value.op == "mulz" and not is_fixed(value):
+        adjoint, factor = value.args
+        if is_fixed(factor):
+            return apply("mulz", summed(adjoint), factor)
+        if is_fixed(adjoint) and not gated:
+            return apply("mulz", adjoint, summed(factor))
+    if value.op == "div" and is_fixed(value.args[1]) and not is_fixed(value):
+        inverse = apply("div", const(1, value.dtype), value.args[1])
+        return product(summed(value.args[0]), inverse, gated)
+    factors = _factors(value)
+    fixed = [factor for factor in factors if is_fixed(factor)]
+    if is_fixed(value) and not is_const(value, 1):
+        return product(summed(const(1, value.dtype)), value, gated)
+    if not fixed or len(fixed) == len(factors):
+        return reduce_over("sum", axes, value, guard)
+    moving = [factor for factor in factors if not is_fixed(factor)]
+    return product(summed(_product(moving)), _product(fixed), gated)
+
+
+def _factors(node: Node) -> list[Node]:
+    """Along the chain of products that an adjoint has passed through."""
+    factors = []
+    while node.op == "mul" and len(factors) < _MOST_FACTORS:
+        node, factor = node.args
+        factors.append(factor)
+    return [node, *factors[::-1]]
+
+
+def _product(factors: Sequence[Node]) -> Node:
+    return reduce(lambda a, b: apply("mul", a, b), factors)

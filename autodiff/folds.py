@@ -1,0 +1,197 @@
+"""Adjoints of reductions and scatters that are not sums, each in linear time.
+
+`max` and `min` share the adjoint among the elements that equal the result. `prod` and users'
+reducers are differentiated as the recurrence that they stand for,
+
+    state[k] = combine(state[k - 1], v[k])
+
+by storing the states, and then, last to first, the derivative of the result by each. Nothing is
+divided by an element, so zeros are exact.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from autodiff.sweep import Flow, Sweep
+from autodiff.terms import Term
+from te.index.domains import hull, used_axes
+from te.index.polynomial import Poly
+from te.index.simplify import in_range, normal
+from te.ir import dtypes
+from te.ir.nodes import TRUE, Node, const, load, reads_data, substitute, variable
+from te.ir.primitives import apply, cast, conjoin, where
+from te.ir.reductions import Combiner, Reduction, identity, parameter, reduce_over
+from te.ir.stages import Clock, Nest, Write
+from te.tensor import Tensor
+
+_ADD_TO_POSITION = {False: -1, True: 1}  # the step before, by whether time runs in reverse
+
+
+def _not_beaten(kind: str, value: Node, best: Node) -> Node:
+    return apply("not", apply("lt", *((value, best) if kind == "max" else (best, value))))
+
+
+def _shared(term: Term, best: Node, ties: Node) -> Term:
+    """Where the result is NaN no element equals it, and each gets NaN."""
+    count = apply("select", apply("eq", best, best), ties, const(math.nan, ties.dtype))
+    return term.times(apply("div", const(1, ties.dtype), count))
+
+
+def scattered_extreme(
+    writes: Sequence[Write], times: tuple[Node, ...]
+) -> tuple[Tensor, list[Nest]]:
+    """How many values tie for each element of a scatter by max or min, and the nests that count."""
+    result = writes[0].tensor
+    ties = result.like(f"{result.name}_ties", dtypes.computed_as(result.dtype))
+    kind = writes[-1].combine
+    nests = []
+    for write in writes:
+        hit = cast(apply("eq", write.value, load(result, write.index)), ties.dtype)
+        value = const(0, ties.dtype) if write.value is identity(kind, result.dtype) else hit
+        combine = "set" if write.combine == "set" else "sum"
+        nests.append(
+            Nest((replace(write, tensor=ties, value=value, combine=combine),)).inside(times)
+        )
+    return ties, nests
+
+
+def winners(term: Term, write: Write, kind: str, ties: Tensor) -> Term:
+    """The part of a scattered element's adjoint that goes to the value of `write`."""
+    best = load(write.tensor, write.index)
+    return _shared(term, best, load(ties, write.index)).when(_not_beaten(kind, write.value, best))
+
+
+class Folds:
+    """The rule for reductions within `times`. `prepare` runs nests before any loop over them."""
+
+    def __init__(
+        self, name: str, times: tuple[Node, ...], prepare: Callable[[list[Nest]], None]
+    ) -> None:
+        self._name, self._times, self._prepare = name, times, prepare
+        self._states: dict[tuple[Node, ...], list[Tensor]] = {}
+
+    def __call__(self, node: Node, term: Term) -> Iterable[Flow]:
+        parts = Reduction.of(node)
+        inner = term._replace(axes=term.axes + parts.axes).when(parts.guard)
+        kind = parts.fold.kind
+        if kind in ("max", "min"):
+            hit = cast(apply("eq", parts.value, node), node.dtype)
+            share = _shared(inner, node, reduce_over("sum", parts.axes, hit, parts.guard))
+            return [(parts.value, share.when(_not_beaten(kind, parts.value, node)))]
+        if len(parts.axes) > 1:
+            rows = parts._replace(axes=parts.axes[1:]).node()
+            return self(Reduction(parts.fold, parts.axes[:1], (rows,)).node(), term)
+        factors = self._by_recurrence(parts, term.axes) or _by_exclusion(parts)
+        inner = inner._replace(gated=inner.gated or kind == "custom")
+        return [
+            (value, inner._replace(value=cast(inner.value, value.dtype)).times(factor))
+            for value, factor in zip(parts.values, factors, strict=True)
+            if dtypes.is_float(value.dtype)
+        ]
+
+    def _by_recurrence(self, parts: Reduction, outer: tuple[Node, ...]) -> list[Node] | None:
+        """The derivative of the result by each value, unless no shape can hold the states."""
+        (axis,) = parts.axes
+        axes = [*used_axes(self._times + outer, [parts.node()]), axis]
+        boxes = [box for a in axes if (box := hull(a, a.free.intersection(axes) - {a}))]
+        if len(boxes) < len(axes) or any(reads_data(n) or n.free for box in boxes for n in box):
+            return None
+        shape = [normal(Poly.of(hi) - lo) for lo, hi in boxes]
+        fresh = [variable(a.data.name, 0, n) for a, n in zip(axes, shape, strict=True)]
+        moved = {a: normal(Poly.of(v) + b[0]) for a, v, b in zip(axes, fresh, boxes, strict=True)}
+        guard, *values = substitute([parts.guard, *parts.values], moved)
+        guard = conjoin([*(in_range(moved[a], *substitute(a.args, moved)) for a in axes), guard])
+        scan = _Scan(f"{self._name}_{parts.fold.kind}", fresh, _combiner(parts), guard, values)
+        key = (*axes, parts.components()[0])
+        if key not in self._states:
+            self._states[key], nest = scan.states()
+            self._prepare([nest])
+        factors, nest = scan.derivatives(self._states[key], parts.fold.component)
+        self._prepare([nest])
+        back = {v: normal(Poly.of(a) - b[0]) for a, v, b in zip(axes, fresh, boxes, strict=True)}
+        return substitute(factors, back)
+
+
+def _combiner(parts: Reduction) -> Combiner:
+    operands = [parameter(position, parts.value.dtype) for position in range(2)]
+    results = tuple(parts.combine(operands[:1], operands[1:])) if not parts.fold.combiner else ()
+    return parts.fold.combiner or Combiner(parts.fold.kind, results, parts.identity())
+
+
+def _pull(
+    combiner: Combiner, left: Sequence[Node], right: Sequence[Node], adjoints: Sequence[Node]
+) -> tuple[list[Node], list[Node]]:
+    """The adjoints of `left` and of `right`, given those of their combination."""
+    gated = combiner.name != "prod"
+    seeds = zip(combiner.results, (Term((), TRUE, a, gated) for a in adjoints), strict=True)
+    found = dict(Sweep(lambda leaf: leaf.op == "parameter").run(seeds))
+    results = []
+    for position, operand in enumerate((*left, *right)):
+        term = found.get(parameter(position, operand.dtype))
+        results.append(where(term.guard, term.value) if term else const(0, operand.dtype))
+    bound = replace(combiner, results=tuple(results))(left, right)
+    return bound[: len(left)], bound[len(left) :]
+
+
+def _unit(combiner: Combiner, component: int) -> list[Node]:
+    return [const(k == component, n.dtype) for k, n in enumerate(combiner.identity)]
+
+
+class _Scan:
+    """Recurrences along the last of `axes`, over the points where `guard` holds."""
+
+    def __init__(
+        self, name: str, axes: list[Node], combiner: Combiner, guard: Node, values: list[Node]
+    ) -> None:
+        self.name, self.axes, self.combiner = name, axes, combiner
+        self.guard, self.values = guard, values
+
+    def _tensors(self, name: str) -> list[Tensor]:
+        shape, names = [a.args[1] for a in self.axes], [a.data.name for a in self.axes]
+        return [Tensor(name, shape, value.dtype, names) for value in self.values]
+
+    def _before(self, tensors: list[Tensor], start: Sequence[Node], reverse: bool) -> list[Node]:
+        *outer, time = self.axes
+        step = normal(Poly.of(time) + _ADD_TO_POSITION[reverse])
+        started = in_range(step, *time.args)
+        return [
+            apply("select", started, load(tensor, (*outer, step)), first)
+            for tensor, first in zip(tensors, start, strict=True)
+        ]
+
+    def _nest(self, tensors: list[Tensor], old: list[Node], new: list[Node], reverse: bool) -> Nest:
+        *outer, time = self.axes
+        writes = (
+            Write(tensor, tuple(outer), tuple(self.axes), apply("select", self.guard, value, kept))
+            for tensor, kept, value in zip(tensors, old, new, strict=True)
+        )
+        return Nest(tuple(writes), clocks=(Clock(time, reverse),))
+
+    def states(self) -> tuple[list[Tensor], Nest]:
+        states = self._tensors(f"{self.name}_prefix")
+        before = self._before(states, self.combiner.identity, reverse=False)
+        return states, self._nest(states, before, self.combiner(before, self.values), False)
+
+    def derivatives(self, states: list[Tensor], component: int) -> tuple[list[Node], Nest]:
+        slopes = self._tensors(f"{self.name}_suffix")
+        before = self._before(states, self.combiner.identity, reverse=False)
+        after = self._before(slopes, _unit(self.combiner, component), reverse=True)
+        by_state, by_value = _pull(self.combiner, before, self.values, after)
+        return by_value, self._nest(slopes, after, by_state, True)
+
+
+def _by_exclusion(parts: Reduction) -> list[Node]:
+    """The same from a fold of what comes before each value and one of what comes after."""
+    (axis,) = parts.axes
+
+    def fold(lo: Node, hi: Node) -> list[Node]:
+        other = variable(axis.data.name, lo, hi)
+        guard, *values = substitute([parts.guard, *parts.values], {axis: other})
+        return Reduction(parts.fold, (other,), tuple(values), guard).components()
+
+    combiner = _combiner(parts)
+    before, after = fold(axis.args[0], axis), fold(normal(Poly.of(axis) + 1), axis.args[1])
+    unit = _unit(combiner, parts.fold.component)
+    by_state, _ = _pull(combiner, combiner(before, parts.values), after, unit)
+    return _pull(combiner, before, parts.values, by_state)[1]

@@ -1,0 +1,41 @@
+"""Forward mode, by transposing reverse mode.
+
+The gradient is linear in its head: u -> J^T u. Its own gradient by u, under the head v, is J v.
+"""
+
+from collections.abc import Sequence
+
+from autodiff.reverse import float_inputs, one_output, pullback
+from te.ir import dtypes
+from te.ir.graph import placeholders_of
+from te.tensor import Tensor, as_tensors
+
+
+def pushforward(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], tangents: Sequence[Tensor]
+) -> list[Tensor]:
+    """The tangent of each output. That of an integer or boolean output is a float32 zero."""
+    heads = [t.like(dtype=t.dtype if dtypes.is_float(t.dtype) else "float32") for t in outputs]
+    results = pullback(pullback(outputs, inputs, heads), heads, tangents)
+    for head in set(heads).intersection(placeholders_of(results)):
+        raise ValueError(
+            f"A custom gradient rule on the way to {head.name} is not linear in its head, so it "
+            "has no forward mode. Make the rule linear, or use autodiff.differentiate."
+        )
+    return results
+
+
+def jvp(
+    output: Tensor, inputs: Tensor | Sequence[Tensor], tangents: Tensor | Sequence[Tensor]
+) -> Tensor:
+    """The derivative of `output` along `tangents`, which has one tensor shaped like each input."""
+    wanted, directions = float_inputs(inputs), as_tensors(tangents, "Tangents")
+    if len(wanted) != len(directions):
+        raise ValueError(f"There are {len(wanted)} inputs, but {len(directions)} tangents.")
+    for tensor, tangent in zip(wanted, directions, strict=True):
+        if tensor.extents != tangent.extents:
+            raise ValueError(
+                f"{tensor.name} has shape {tensor.shape}, but its tangent {tangent.name} has "
+                f"shape {tangent.shape}."
+            )
+    return pushforward([one_output(output)], wanted, directions)[0]

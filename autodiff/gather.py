@@ -1,0 +1,220 @@
+"""Rewrite a scatter as a gather when its write index can be inverted.
+
+    dx[i + k] += g[i] * w[k]   for i < 8, k < 3
+becomes
+    dx[j] = sum(g[j - k] * w[k] for max(0, j - 7) <= k < min(3, j + 1))
+
+Each index gives an equation, which is solved for one loop variable. Declining costs only speed.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autodiff.terms import Term
+from te.index.domains import (
+    Domain,
+    extreme,
+    hull,
+    length,
+    loop_order,
+    nominal,
+    nominal_length,
+    nominal_points,
+    tighten,
+)
+from te.index.polynomial import Poly
+from te.index.prover import below, nonempty, proves
+from te.index.simplify import (
+    assuming,
+    ceil_quotient,
+    in_range,
+    normal,
+    quotient,
+    remainder,
+    simplify,
+    simplify_all,
+)
+from te.ir.nodes import FALSE, ZERO, Node, reads_data, rewrite, variable, walk
+from te.ir.primitives import apply, conjoin, conjuncts, rebuild
+from te.ir.stages import Write
+from te.ir.work import work
+
+_LEAST_COVERAGE = 1 / 4  # of its tensor; many smaller slices would each cost a whole pass
+_MOST_OVERHEAD = 3
+_MOST_DIVISIONS = 32
+
+
+class _DeclinedError(Exception):
+    pass
+
+
+def gather(write: Write, targets: tuple[Node, ...]) -> Term | None:
+    """What `write` adds to the element at `targets`, if that can be had at about the same cost."""
+    elements = nominal_points(targets)
+    if nominal_points(write.axes) < _LEAST_COVERAGE * elements:
+        return None
+    equations = [normal(Poly.of(i) - j) for i, j in zip(write.index, targets, strict=True)]
+    try:
+        system = _System(Domain(write.axes, write.guard, (write.value, *equations)))
+        domain = system.solved()
+    except _DeclinedError:
+        return None
+    domain = tighten(domain)
+    value = assuming(domain.guard, domain.values)[0]
+    inverse = Write(write.tensor, targets + domain.axes, targets, value, domain.guard, "sum")
+    if domain.guard is not FALSE and _is_dearer(inverse, write, elements):
+        return None
+    return Term(inverse.axes, domain.guard, value).summed_to(targets)
+
+
+def _is_dearer(inverse: Write, write: Write, elements: int) -> bool:
+    if nominal_points(inverse.axes) > _MOST_OVERHEAD * nominal_points(write.axes) + elements:
+        return True
+    spare = elements * (2 + len(conjuncts(inverse.guard)))
+    return work([inverse]) > _MOST_OVERHEAD * work([write]) + spare
+
+
+@dataclass
+class _System:
+    """A domain whose values, after the first, must each equal 0."""
+
+    domain: Domain
+
+    def solved(self) -> Domain:
+        self._make_box()
+        for _ in range(_MOST_DIVISIONS):
+            if not self._name_a_division():
+                break
+        while equations := self.domain.values[1:]:
+            self._solve(min(equations, key=lambda e: len(e.free.intersection(self.domain.axes))))
+        return self.domain._replace(axes=loop_order(self.domain.axes))
+
+    def _require(self, condition: Node) -> None:
+        self.domain = self.domain._replace(guard=simplify(conjoin([self.domain.guard, condition])))
+
+    def _add_equation(self, zero: Poly) -> None:
+        self.domain = self.domain._replace(values=(*self.domain.values, normal(zero)))
+
+    def _assign(self, axis: Node, value: Poly, by: Sequence[Node] = ()) -> None:
+        node = normal(value)
+        if any(axis in var.free for var in node.free):
+            raise _DeclinedError
+        self.domain = self.domain.replace(axis, node, by)
+        self._require(in_range(node, *axis.args))
+
+    def _make_box(self) -> None:
+        """Turn bounds that use other axes into guards, so that axes can be solved in any order."""
+        for position in reversed(range(len(self.domain.axes))):
+            axis, outer = self.domain.axes[position], self.domain.axes[:position]
+            if not axis.free.isdisjoint(outer) and (box := hull(axis, outer)):
+                boxed = variable(axis.data.name, *box)
+                self._assign(axis, Poly.of(boxed), [boxed])
+
+    def _name_a_division(self) -> bool:
+        """Replace `e // c` and `e % c` by new axes q and r, with the equation `e = c*q + r`."""
+        axes, guard, (value, *equations) = self.domain
+        divisions = [
+            node
+            for node in walk(equations, lambda n: n.op not in ("var", "load", "reduce"))
+            if node.op in ("floordiv", "mod") and not node.free.isdisjoint(axes)
+        ]
+        innermost = [d for d in divisions if not set(walk(d.args)).intersection(divisions)]
+        if not innermost:
+            return False
+        top, bottom = min(innermost, key=lambda node: nominal(node.args[1])).args
+        lo, hi = extreme(top, axes, False), extreme(top, axes, True)
+        positive = proves(Poly.of(bottom) - 1, nonempty(axes))
+        if lo is None or hi is None or not positive or not bottom.free.isdisjoint(axes):
+            raise _DeclinedError
+        first, beyond = quotient(lo, bottom), quotient(hi, bottom) + 1
+        name = next(axis for axis in axes if axis in top.free).data.name
+        whole, rest = variable(name, normal(first), normal(beyond)), variable("r", 0, bottom)
+        expanded = Poly.of(whole) * bottom + rest
+
+        def split(old: Node, args: tuple[Node, ...]) -> Node:
+            if old in divisions and args == old.args:
+                shift = Poly.of(args[0]) - top
+                if not shift.divide(Poly.of(bottom))[1].terms:
+                    args = (normal(expanded + shift), args[1])
+            return rebuild(old, args)
+
+        equations = simplify_all(rewrite(equations, split))
+        self.domain = Domain((*axes, whole, rest), guard, (value, *equations))
+        self._add_equation(Poly.of(top) - expanded)
+        return True
+
+    def _solve(self, equation: Node) -> None:
+        """Consume one equation, perhaps leaving a simpler one."""
+        values = list(self.domain.values)
+        del values[values.index(equation, 1)]
+        self.domain = self.domain._replace(values=tuple(values))
+        slopes, rest = self._linear(Poly.of(equation))
+        if not slopes:
+            self._require(apply("eq", equation, ZERO))
+            return
+        if short := [axis for axis in slopes if length(axis) == 1]:
+            self._add_equation(Poly.of(equation))
+            self._assign(short[0], Poly.of(short[0].args[0]))
+            return
+        longest = max(slopes, key=nominal_length)
+        steepest = max(slopes, key=lambda axis: abs(nominal(slopes[axis].node())))
+        if len(slopes) > 1 and self._by_digits(steepest, slopes, rest):
+            return
+        units = [axis for axis, slope in slopes.items() if slope.constant in (1, -1)]
+        if longest not in units and self._by_phase(longest, slopes, Poly.of(equation)):
+            return
+        if units:
+            axis = max(units, key=nominal_length)
+            self._assign(axis, -Poly.of(equation).split(axis)[1] * slopes[axis])
+        elif not self._by_digits(steepest, slopes, rest):
+            raise _DeclinedError
+
+    def _linear(self, poly: Poly) -> tuple[dict[Node, Poly], Poly]:
+        axes, slopes = self.domain.axes, {}
+        for axis in reversed(axes):
+            slope, poly = poly.split(axis)
+            if slope.terms:
+                slopes[axis] = slope
+        if any(not part.free.isdisjoint(axes) for part in (poly, *slopes.values())):
+            raise _DeclinedError
+        return slopes, poly
+
+    def _by_digits(self, axis: Node, slopes: dict[Node, Poly], rest: Poly) -> bool:
+        """Solve `W*i + low = E`, where `low` spans less than W, by one division."""
+        axes = self.domain.axes
+        sign = 1 if nominal(slopes[axis].node()) > 0 else -1
+        step = slopes[axis] * sign
+        low = sum((slopes[a] * a * sign for a in slopes if a is not axis), Poly({}))
+        least, most = extreme(normal(low), axes, False), extreme(normal(low), axes, True)
+        if least is None or most is None or reads_data(step.node()):
+            return False
+        if not below(Poly.of(most) - least, step, nonempty(axes)):
+            return False
+        shifted = -rest * sign - least
+        self._add_equation(low - least - remainder(shifted, step))
+        self._assign(axis, quotient(shifted, step))
+        return True
+
+    def _by_phase(self, long: Node, slopes: dict[Node, Poly], equation: Poly) -> bool:
+        """Solve `S*o + D*k = E` for o, letting k run over the values that make it whole."""
+        stride = slopes[long].constant
+        others = [a for a in slopes if a is not long and slopes[a].constant]
+        if not stride or not others:
+            return False
+        short = max(others, key=nominal_length)
+        if len(short.free) > 1:
+            return False
+        dilation = slopes[short].offset
+        common = math.gcd(stride, dilation) * (1 if stride > 0 else -1)
+        period, spacing = stride // common, dilation // common
+        goal = -equation.split(long)[1].split(short)[1] - Poly.of(short.args[0]) * dilation
+        goal = goal * (1 if common > 0 else -1)
+        self._require(apply("eq", normal(remainder(goal, abs(common))), ZERO))
+        goal = quotient(goal, abs(common))
+        first = remainder(goal * pow(spacing, -1, period), period)
+        turns = variable(short.data.name, 0, normal(ceil_quotient(length(short), period)))
+        start = quotient(goal - first * spacing, period)
+        self._assign(long, start - Poly.of(turns) * spacing, [turns])
+        self._assign(short, Poly.of(turns) * period + first + short.args[0])
+        return True

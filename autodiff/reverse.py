@@ -1,0 +1,163 @@
+"""Reverse mode: `differentiate`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from autodiff.adjoints import Adjoints
+from autodiff.cleanup import cleaned
+from te.ir import dtypes
+from te.ir.batching import add_axis
+from te.ir.graph import checks_of, seal
+from te.ir.nodes import Node, const, load, next_serial, variable
+from te.ir.primitives import apply, cast, conjoin, where
+from te.ir.rules import GradientRule, user_rule
+from te.ir.stages import assign
+from te.tensor import Tensor, as_tensors
+
+Override = Mapping[Tensor, tuple[Sequence[Tensor], Callable[..., Any]]]
+
+
+class Gradients(list[Tensor]):
+    """One tensor per input. `adjoints` maps the tensors on the way to the output to theirs."""
+
+    adjoints: Mapping[Tensor, Tensor]
+
+
+class _Derivation(Mapping[Tensor, Tensor]):
+    """Raw adjoints, each finished when it is asked for.
+
+    They were derived for one point of `prefix`, which are free variables until then.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        heads: Callable[[], Sequence[Tensor]],
+        overrides: Mapping[Tensor, GradientRule],
+        prefix: Sequence[Node] = (),
+        gated: bool = False,
+    ) -> None:
+        self._start, self._prefix = next_serial(), prefix
+        self._checks = tuple(checks_of(outputs))
+        builder = Adjoints(outputs, inputs, overrides)
+        for output, head in zip(outputs, heads(), strict=True):
+            builder.seed(output, head, gated)
+        self._raw = builder.run()
+        self._finished = dict(zip(inputs, self._finish(inputs), strict=True))
+
+    def _finish(self, primals: Sequence[Tensor]) -> list[Tensor]:
+        results = [self._in_own_dtype(primal) for primal in primals]
+        for axis in reversed(self._prefix):
+            batch = add_axis(results, axis)
+            results = [batch.whole(result) for result in results]
+            for result in results:
+                result.checks = batch.checks
+        return cleaned(results, self._start)
+
+    def _in_own_dtype(self, primal: Tensor) -> Tensor:
+        raw = self._raw.get(primal)
+        result = (primal if raw is None else raw).like(f"d{primal.name}", primal.dtype)
+        zero = const(0, dtypes.computed_as(primal.dtype))
+        seal([assign(result, lambda index: zero if raw is None else load(raw, index))])
+        result.checks = self._checks
+        return result
+
+    def __getitem__(self, primal: Tensor) -> Tensor:
+        if primal not in self._finished:
+            if primal not in self._raw:
+                raise KeyError(f"{primal} does not lie between the inputs and the output.")
+            self._finished[primal] = self._finish([primal])[0]
+        return self._finished[primal]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self._raw | self._finished)
+
+    def __len__(self) -> int:
+        return len(self._raw | self._finished)
+
+
+def float_inputs(inputs: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    tensors = as_tensors(inputs, "The inputs to differentiate by")
+    for tensor in tensors:
+        if not dtypes.is_float(tensor.dtype):
+            raise TypeError(
+                f"{tensor.name} is {tensor.dtype}, and only floats have gradients. "
+                "Leave it out of the inputs to differentiate by, or make it a float."
+            )
+    return tensors
+
+
+def one_output(output: Tensor) -> Tensor:
+    if not isinstance(output, Tensor):
+        raise TypeError(
+            f"The output to differentiate must be one te tensor, not a {type(output).__name__}. "
+            "For several, differentiate each and add the results."
+        )
+    return output
+
+
+def pullback(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], heads: Sequence[Tensor]
+) -> list[Tensor]:
+    """The gradients of several outputs together, each with a head of its own shape."""
+    derivation = _Derivation(outputs, list(dict.fromkeys(inputs)), lambda: heads, {})
+    return [derivation[tensor] for tensor in inputs]
+
+
+def differentiate(
+    output: Tensor,
+    inputs: Tensor | Sequence[Tensor],
+    head: Tensor | None = None,
+    override: Override | None = None,
+) -> Gradients:
+    """The gradient of `output` by each input, as ordinary tensors.
+
+    `head` has shape `prefix + output.shape`, and each result has `prefix + input.shape`. Without a
+    head the result is the Jacobian. `override={t: (deps, rule)}` is `te.custom_gradient` for this
+    call alone.
+    """
+    output, wanted = one_output(output), float_inputs(inputs)
+    overrides = {t: user_rule(t, *pair) for t, pair in _overrides(override).items()}
+    extents = output.extents if head is None else _prefix_of(head, output)
+    prefix = [variable("p", 0, extent, role="time") for extent in extents]
+
+    def one_head() -> list[Tensor]:
+        if head is not None and not prefix:
+            return [head]
+        row = output.like("head", head.dtype if head is not None else output.dtype)
+
+        def element(index: tuple[Node, ...]) -> Node:
+            if head is not None:
+                return load(head, (*prefix, *index))
+            here = conjoin(apply("eq", i, p) for i, p in zip(index, prefix, strict=True))
+            return where(here, cast(const(1), row.dtype))
+
+        seal([assign(row, element)])
+        return [row]
+
+    distinct, one_hot = list(dict.fromkeys(wanted)), head is None and bool(prefix)
+    derivation = _Derivation([output], distinct, one_head, overrides, prefix, one_hot)
+    gradients = Gradients(derivation[tensor] for tensor in wanted)
+    gradients.adjoints = derivation
+    return gradients
+
+
+def _overrides(override: Override | None) -> Override:
+    for tensor, pair in (override or {}).items():
+        if not isinstance(tensor, Tensor) or not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError("override maps each tensor to a pair: {t: (deps, rule)}.")
+    return override or {}
+
+
+def _prefix_of(head: Tensor, output: Tensor) -> tuple[Node, ...]:
+    (head,) = as_tensors([head], "Heads")
+    rank = head.ndim - output.ndim
+    if rank < 0 or head.extents[rank:] != output.extents:
+        raise ValueError(
+            f"The head {head.name} has shape {head.shape}, which does not end with the shape of "
+            f"{output.name}, {output.shape}. Use te.placeholder({output.name}.shape)."
+        )
+    return head.extents[:rank]

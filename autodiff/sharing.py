@@ -1,0 +1,135 @@
+"""Keep the gradient's writes from recomputing what is expensive.
+
+A value that inner loops would repeat, or that several gathers need, is stored once. Where that
+would take more memory than the stage's own tensors, as a pairwise value would, the writes that
+share it stay together in one nest.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from te.index.domains import nominal_points, used_axes
+from te.ir import dtypes
+from te.ir.inlining import has_reduction
+from te.ir.nodes import Node, reads_data, rewrite, walk
+from te.ir.stages import Clock, Nest, Write
+from te.ir.tidy import stash
+from te.ir.work import is_expensive
+
+_OPAQUE = ("var", "reduce", "exact")
+
+
+def _roots(write: Write) -> list[Node]:
+    return [write.value, write.guard, *write.index]
+
+
+def _is_outside(node: Node) -> bool:
+    return node.op not in _OPAQUE
+
+
+def replaced(writes: Sequence[Write], by: dict[Node, Node]) -> list[Write]:
+    """`writes` with some nodes replaced, but not within an exact value."""
+
+    def stop(node: Node) -> Node | None:
+        return by.get(node, node if node.op in ("var", "exact") else None)
+
+    return list(Nest(tuple(writes)).map(lambda nodes: rewrite(nodes, stop=stop)).writes)
+
+
+@dataclass
+class Sharing:
+    """`budget` is the most elements that a stored value may have, in each step of `clocks`."""
+
+    name: str
+    clocks: tuple[Clock, ...]
+    budget: int
+    stored: list[Nest] = field(default_factory=list)
+
+    def _is_storable(self, node: Node, axes: tuple[Node, ...]) -> bool:
+        # A stored index would lose the bounds that were proved for it.
+        plain = dtypes.is_float(node.dtype) or has_reduction(node)
+        return plain and nominal_points(used_axes(axes, [node])) <= self.budget
+
+    def _store(self, writes: Sequence[Write], chosen: dict[Node, tuple[Node, ...]]) -> list[Write]:
+        by_axes: dict[tuple[Node, ...], list[Node]] = {}
+        for node in walk(chosen):
+            if node in chosen:
+                by_axes.setdefault(tuple(used_axes(chosen[node], [node])), []).append(node)
+        loads: dict[Node, Node] = {}
+        for axes, nodes in sorted(by_axes.items(), key=lambda group: len(group[0])):
+            values = [Write(writes[0].tensor, (), (), node) for node in nodes]
+            parts = [write.value for write in replaced(values, loads)]
+            if stashed := stash(parts, [self.name] * len(parts), axes, self.clocks):
+                self.stored.append(stashed[0])
+                loads.update(zip(nodes, stashed[1], strict=True))
+        return replaced(writes, loads) if loads else list(writes)
+
+    def without_repeats(self, writes: Sequence[Write]) -> list[Write]:
+        """Store each expensive value that ignores some axis of its write."""
+        chosen: dict[Node, tuple[Node, ...]] = {}
+        by_axes: dict[tuple[Node, ...], list[Node]] = {}
+        for write in writes:
+            if not any(map(reads_data, write.index)):  # a scatter keeps its loops, and can hoist
+                by_axes.setdefault(write.axes, []).extend(_roots(write))
+        for axes, roots in by_axes.items():
+
+            def is_repeated(node: Node, axes: tuple[Node, ...] = axes) -> bool:
+                unused = [axis for axis in axes if axis not in node.free]
+                if nominal_points(unused) > 1 and is_expensive(node):
+                    return self._is_storable(node, axes)
+                return False
+
+            frontier = walk(roots, lambda n: _is_outside(n) and not is_repeated(n))
+            chosen.update((node, axes) for node in frontier if is_repeated(node))
+        return self._store(writes, chosen)
+
+    def apart(
+        self, writes: Sequence[Write], can_gather: Callable[[Write], bool]
+    ) -> tuple[list[Write], list[Write]]:
+        """The writes that can now run alone, and those that must stay together."""
+        alone: list[Write] = []
+        together: list[Write] = []
+        for group, shared in _groups(writes):
+            storable = all(self._is_storable(node, axes) for node, axes in shared.items())
+            if not shared:
+                alone += group
+            elif storable and all(map(can_gather, group)):
+                alone += self._store(group, shared)
+            else:
+                together += group
+        return alone, together
+
+
+def _groups(writes: Sequence[Write]) -> list[tuple[list[Write], dict[Node, tuple[Node, ...]]]]:
+    """Writes that are linked by expensive values, with the outermost of those values."""
+    order = walk((root for write in writes for root in _roots(write)), _is_outside)
+    shared: list[Node] = []
+    leader = list(range(len(writes)))
+
+    def find(member: int) -> int:
+        while leader[member] != member:
+            leader[member] = leader[leader[member]]
+            member = leader[member]
+        return member
+
+    users: dict[Node, set[int]] = {node: set() for node in order}
+    for number, write in enumerate(writes):
+        for root in _roots(write):
+            users[root].add(number)
+    for node in reversed(order):
+        if len(users[node]) > 1 and is_expensive(node):
+            shared.append(node)
+            first, *others = sorted(users[node])
+            for other in others:
+                leader[find(other)] = find(first)
+            users[node] = {first}
+        if _is_outside(node):
+            for arg in node.args:
+                users[arg] |= users[node]
+    groups: dict[int, tuple[list[Write], dict[Node, tuple[Node, ...]]]] = {}
+    for number, write in enumerate(writes):
+        groups.setdefault(find(number), ([], {}))[0].append(write)
+    for node in shared:
+        (owner,) = users[node]
+        groups[find(owner)][1][node] = writes[owner].axes
+    return list(groups.values())

@@ -1,0 +1,133 @@
+"""One reverse sweep over an expression, from its roots to the elements that it reads.
+
+    y[i] = sum(tanh(x[i + k]) * w[k] for k)      with the adjoint g[i]
+gives
+    x[i + k]: g[i] * w[k] * (1 - tanh(x[i + k])**2)      for i, k
+    w[k]:     g[i] * tanh(x[i + k])                      for i, k
+
+Each term runs over the loops that its node does, so the gradient has the forward trip count.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+
+from autodiff.partials import FLAT, partials
+from autodiff.terms import Term, merged, product
+from te.ir import dtypes
+from te.ir.nodes import Node, analyse, const, is_const, walk, with_fresh_variables
+from te.ir.primitives import cast
+from te.ir.reductions import Reduction
+from te.ir.work import enclosing
+
+Flow = tuple[Node, Term]
+FoldRule = Callable[[Node, Term], Iterable[Flow]]
+
+_LEAVES = ("load", "parameter")
+
+
+def carriers(node: Node) -> Sequence[Node]:
+    """The arguments that a gradient can flow into."""
+    if node.op in FLAT or node.op in _LEAVES or not dtypes.is_float(node.dtype):
+        return ()
+    args = Reduction.of(node).values if node.op == "reduce" else node.args
+    return [arg for arg in args if dtypes.is_float(arg.dtype)]
+
+
+def differentiable_leaves(roots: Iterable[Node]) -> list[Node]:
+    found = dict.fromkeys(root for root in roots if dtypes.is_float(root.dtype))
+    queue = list(found)
+    for node in queue:
+        fresh = [arg for arg in dict.fromkeys(carriers(node)) if arg not in found]
+        found.update(dict.fromkeys(fresh))
+        queue += fresh
+    return [node for node in queue if node.op in _LEAVES]
+
+
+def _height(node: Node) -> int:
+    def rule(n: Node) -> int:
+        return 1 + max((int(arg.cache["height"]) for arg in n.args), default=0)
+
+    return int(analyse(node, "height", rule))
+
+
+class Sweep:
+    """`wanted` picks the leaves to reach. `fold_rule` takes reductions other than sums."""
+
+    def __init__(self, wanted: Callable[[Node], bool], fold_rule: FoldRule | None = None) -> None:
+        self._wanted, self._fold_rule = wanted, fold_rule
+        self._active: dict[Node, bool] = {}
+        self._terms: dict[Node, list[Term]] = {}
+        self._queue: list[tuple[int, int, Node]] = []
+        self._arrivals = 0
+        self._plain_products: set[Node] = set()
+
+    def run(self, seeds: Iterable[Flow]) -> list[Flow]:
+        """The terms that reach wanted leaves."""
+        for node, term in seeds:
+            self._send(node, term)
+        reached = []
+        while self._queue:
+            node = heapq.heappop(self._queue)[2]
+            by_axes: dict[tuple[Node, ...], list[Term]] = {}
+            for term in self._terms.pop(node):
+                by_axes.setdefault(term.axes, []).append(term)
+            for term in map(merged, by_axes.values()):
+                if node.op in _LEAVES:
+                    reached.append((node, term))
+                else:
+                    for arg, inner in self._through(node, term):
+                        self._send(arg, inner)
+        return reached
+
+    def _is_active(self, root: Node) -> bool:
+        known = self._active
+        for node in walk([root], lambda n: n not in known and bool(carriers(n))):
+            if node not in known:
+                leaf = node.op in _LEAVES and dtypes.is_float(node.dtype) and self._wanted(node)
+                known[node] = leaf or any(known[arg] for arg in carriers(node))
+        return known[root]
+
+    def _send(self, node: Node, term: Term) -> None:
+        if not self._is_active(node):
+            return
+        outer = enclosing(term.axes, node)
+        if len(outer) < len(term.axes) and node.op not in _LEAVES:
+            # The forward pass computes it once for these loops, and so must its adjoint be.
+            term = term.summed_to(outer)
+        if node not in self._terms:
+            self._arrivals += 1
+            heapq.heappush(self._queue, (-_height(node), self._arrivals, node))
+        self._terms.setdefault(node, []).append(term._replace(value=cast(term.value, node.dtype)))
+
+    def _through(self, node: Node, term: Term) -> Iterable[Flow]:
+        if node.op == "reduce":
+            return self._through_reduction(node, term)
+        plain = node in self._plain_products
+        if node.op == "mul" and node.args[0] is node.args[1]:
+            return [(node.args[0], term.times(const(2, node.dtype)).times(node.args[0]))]
+        flows = [
+            (arg, term.when(condition).times(factor, plain))
+            for arg, condition, factor in partials(node)
+        ]
+        if node.op == "mulz":
+            value = product(node.args[0], term.value, gated=True)
+            flows[1] = node.args[1], term._replace(value=value, gated=True)
+        return flows
+
+    def _through_reduction(self, node: Node, term: Term) -> Iterable[Flow]:
+        labels = {axis.data for axis in term.axes}
+        if any(axis.data in labels for axis in Reduction.of(node).axes):
+            node = with_fresh_variables(node)
+        parts = Reduction.of(node)
+        if parts.fold.kind != "sum":
+            assert self._fold_rule is not None
+            return self._fold_rule(node, term)
+        if parts.value.op == "mul" and all(map(_is_read, parts.value.args)):
+            self._plain_products.add(parts.value)
+        return [(parts.value, term._replace(axes=term.axes + parts.axes).when(parts.guard))]
+
+
+def _is_read(node: Node) -> bool:
+    """Whether it is an element, perhaps of a padded tensor."""
+    padded = node.op == "select" and is_const(node.args[2], 0)
+    return (node.args[1] if padded else node).op == "load"
