@@ -1,0 +1,139 @@
+"""The estimate that users get."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+from lowering.cost import display
+from lowering.cost.symbolic import Figure, expanded, figure, greatest, is_at_most, ratio
+from lowering.cost.work import Peak, Work
+
+_TRIPLE = ("iterations", "multiplications", "memory")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PerformanceEstimate:
+    """What a computation costs. A count is an `int`, or a sympy formula in the sizes left open.
+
+    iterations       executions of an innermost loop body
+    multiplications  each `*`, `/`, `//`, `%` and math function
+    memory           elements that are stored, results included
+    additions        each `+`, `-`, `max` and `min`
+    transcendentals  calls of `exp`, `sqrt` and their kin, which are multiplications too
+    loads            elements read
+    bytes_moved      the traffic if each stage reads or writes an element at most once
+    peak_bytes       the most that stored tensors hold at one time
+    upper_bounds     the names of the counts that are not exact
+    stages           the same counts for each stage, which has a `name`
+
+    Estimates compare by the first three counts, with each other or with tuples.
+    """
+
+    iterations: Figure
+    multiplications: Figure
+    memory: Figure
+    _: KW_ONLY
+    additions: Figure = 0
+    transcendentals: Figure = 0
+    loads: Figure = 0
+    bytes_moved: Figure = 0
+    peak_bytes: Figure = 0
+    upper_bounds: frozenset[str] = frozenset()
+    stages: tuple[PerformanceEstimate, ...] = ()
+    name: str = "total"
+
+    @property
+    def exact(self) -> bool:
+        """Whether iterations, multiplications and memory are all exact, and none a bound."""
+        return self.upper_bounds.isdisjoint(_TRIPLE)
+
+    @property
+    def arithmetic_intensity(self) -> Figure:
+        """Multiplications and additions for each byte moved."""
+        return ratio(self.multiplications + self.additions, self.bytes_moved)
+
+    def ratio_to(self, other: PerformanceEstimate) -> Figure:
+        """Its iterations and multiplications over the other's: `gradient.ratio_to(forward)`."""
+        return ratio(*(part.iterations + part.multiplications for part in (self, other)))
+
+    def as_tuple(self) -> tuple[Figure, Figure, Figure]:
+        return self.iterations, self.multiplications, self.memory
+
+    def __iter__(self) -> Iterator[Figure]:
+        return iter(self.as_tuple())
+
+    def __add__(self, other: PerformanceEstimate) -> PerformanceEstimate:
+        if not isinstance(other, PerformanceEstimate):
+            return NotImplemented
+        lines = (*Work._fields, "peak_bytes")
+        sums = {line: getattr(self, line) + getattr(other, line) for line in lines}
+        # The two peaks need not fall at the same time.
+        bounds = self.upper_bounds | other.upper_bounds | {"peak_bytes"}
+        return PerformanceEstimate(**sums, upper_bounds=bounds, stages=self.stages + other.stages)
+
+    def __radd__(self, other: int) -> PerformanceEstimate:
+        return self if other == 0 else NotImplemented  # so that `sum` works
+
+    def __eq__(self, other: object) -> bool:
+        if (theirs := _triple(other)) is None:
+            return NotImplemented
+        return all(expanded(a - b) == 0 for a, b in zip(self, theirs, strict=True))
+
+    def __hash__(self) -> int:
+        return hash(tuple(map(expanded, self)))
+
+    def __le__(self, other: PerformanceEstimate | Sequence[Figure]) -> bool:
+        theirs = _triple(other)
+        return NotImplemented if theirs is None else _all_at_most(self.as_tuple(), theirs)
+
+    def __ge__(self, other: PerformanceEstimate | Sequence[Figure]) -> bool:
+        theirs = _triple(other)
+        return NotImplemented if theirs is None else _all_at_most(theirs, self.as_tuple())
+
+    def __repr__(self) -> str:
+        counts = (
+            f"{n}{'<=' if n in self.upper_bounds else '='}{getattr(self, n)}" for n in _TRIPLE
+        )
+        return f"PerformanceEstimate({', '.join(counts)})"
+
+    def __str__(self) -> str:
+        return display.as_text(self) if self.stages else repr(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)
+
+
+def summarise(stages: Sequence[tuple[str, Work]], peak: Peak) -> PerformanceEstimate:
+    """The estimate of some named stages, or of any other parts of a computation."""
+    total = _estimate("total", Work.sum(work for _, work in stages))
+    return replace(
+        total,
+        peak_bytes=greatest(peak.candidates()),
+        upper_bounds=total.upper_bounds.union([] if peak.exact else ["peak_bytes"]),
+        stages=tuple(_estimate(name, work) for name, work in stages),
+    )
+
+
+def _estimate(name: str, work: Work) -> PerformanceEstimate:
+    counts = work._asdict()
+    bounds = frozenset(line for line, count in counts.items() if not count.exact)
+    figures = {line: figure(count.value) for line, count in counts.items()}
+    return PerformanceEstimate(**figures, upper_bounds=bounds, name=name)
+
+
+def _triple(other: Any) -> tuple[Figure, ...] | None:
+    is_triple = isinstance(other, tuple | list) and len(other) == len(_TRIPLE)
+    return tuple(other) if is_triple or isinstance(other, PerformanceEstimate) else None
+
+
+def _all_at_most(small: Sequence[Figure], large: Sequence[Figure]) -> bool:
+    verdicts = [is_at_most(a, b) for a, b in zip(small, large, strict=True)]
+    if False not in verdicts and None in verdicts:
+        at = verdicts.index(None)
+        raise TypeError(
+            f"Cannot tell whether {small[at]} <= {large[at]} at every size, for {_TRIPLE[at]}. "
+            "Fix the sizes with estimate_performance(..., param_values={...})."
+        )
+    return all(verdicts)

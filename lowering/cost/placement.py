@@ -1,0 +1,193 @@
+"""Place each operation of a nest in the loop where it runs, under the conditions that it needs.
+
+    y[i] = sum(exp(x[i]) * w[k] if k <= i else 0 for k < n)
+is placed as
+    for i:  x[i], exp
+        for k:  w[k] and * if k <= i;  +
+
+A shared node runs once, in the outermost loop that binds its variables. A select on indices runs
+one side, and a select on data runs both.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from te.index.simplify import simplify
+from te.ir.nodes import (
+    FALSE,
+    TRUE,
+    Node,
+    analyse,
+    bound_variables,
+    reads_data,
+    walk,
+    with_fresh_variables,
+)
+from te.ir.primitives import apply, conjoin, conjuncts, disjoin
+from te.ir.reductions import Reduction, combine, parameter
+from te.ir.stages import Nest, Write
+
+_MOST_TESTS = 32  # in a condition, past which it is loosened and its count is a bound
+_MOST_PATHS = 16
+
+
+class Condition(NamedTuple):
+    """Tests that all hold. A loose condition lacks some that were too many to keep."""
+
+    tests: tuple[Node, ...] = ()
+    loose: bool = False
+
+    def also(self, tests: Iterable[Node]) -> Condition:
+        joined = tuple(dict.fromkeys([*self.tests, *tests]))
+        if len(joined) > _MOST_TESTS and not self.loose:
+            joined = tuple(conjuncts(simplify(conjoin(joined[::-1]))))
+        return Condition(joined[:_MOST_TESTS], self.loose or len(joined) > _MOST_TESTS)
+
+    @staticmethod
+    def either(conditions: Iterable[Condition]) -> Condition:
+        options = list(dict.fromkeys(conditions))
+        if len(options) == 1:
+            return options[0]
+        shared = set(options[0].tests).intersection(*(option.tests for option in options))
+        if widest := [option for option in options if len(option.tests) == len(shared)]:
+            return min(widest, key=lambda option: option.loose)
+        if len(options) > _MOST_PATHS:
+            return Condition(tuple(test for test in options[0].tests if test in shared), True)
+        tests = conjuncts(disjoin(conjoin(option.tests) for option in options))
+        return Condition(tuple(tests), any(option.loose for option in options))
+
+
+@dataclass(eq=False)
+class Body:
+    """The body of a loop, or of the whole nest. `axes` are all the loops around it."""
+
+    axes: tuple[Node, ...]
+    parent: Body | None = None
+    inner: dict[object, Body] = field(default_factory=dict)
+    entries: list[Condition] = field(default_factory=list)  # when its writes or its reduction run
+    operations: list[tuple[Node, Condition]] = field(default_factory=list)
+
+    def nested(self, axes: Iterable[Node], key: object = None) -> Body:
+        """The body within further loops. Loops with one key and one axis are one loop."""
+        body = self
+        for axis in axes:
+            body = body.inner.setdefault((key, axis), Body((*body.axes, axis), body))
+        return body
+
+    def inward(self) -> list[Body]:
+        """This body and all within it."""
+        bodies = [self]
+        for body in bodies:
+            bodies += body.inner.values()
+        return bodies
+
+
+def place(nest: Nest) -> Body:
+    """The loops of `nest`. The outermost body runs once for each step of its clocks."""
+    placer = _Placer()
+    root = Body(nest.time_axes)
+    for write in nest.writes:
+        placer.write(root, write)
+    placer.finish()
+    return root
+
+
+def _height(node: Node) -> int:
+    def rule(part: Node) -> int:
+        return 1 + max((int(arg.cache["height"]) for arg in part.args), default=0)
+
+    return int(analyse(node, "height", rule))
+
+
+def _index_tests(condition: Node) -> list[Node]:
+    """What `condition` says of the indices alone."""
+    tests = conjuncts(simplify(condition))
+    return [test for test in tests if not reads_data(test)]
+
+
+class _Placer:
+    """Visits nodes from the highest down, so that all the uses of one are known by its turn."""
+
+    def __init__(self) -> None:
+        self._uses: dict[Node, dict[Body, list[Condition]]] = {}
+        self._queue: list[tuple[int, int, Node]] = []
+
+    def write(self, root: Body, write: Write) -> None:
+        body = root.nested(write.axes)
+        merges = []
+        if write.combine != "set":
+            operands = (parameter(k, write.value.dtype) for k in range(2))
+            merges = [combine(write.combine, *operands)]
+        self._enter(root, body, Condition(), write.guard, [write.value, *write.index], merges)
+
+    def finish(self) -> None:
+        reductions: dict[tuple[object, ...], tuple[Body, Node, list[Condition]]] = {}
+        while self._queue:
+            rank, _, node = heapq.heappop(self._queue)
+            for body, conditions in self._uses[node].items():
+                if node.op == "reduce":  # the components of a tuple share their loop
+                    key = (body, node.args, node.data.kind, node.data.combiner)
+                    reductions.setdefault(key, (body, node, []))[2].extend(conditions)
+                else:
+                    self._operation(body, node, Condition.either(conditions))
+            if not self._queue or self._queue[0][0] != rank:
+                for loop, (body, reduction, conditions) in reductions.items():
+                    self._reduction(body, reduction, Condition.either(conditions), loop)
+                reductions.clear()
+
+    def _need(self, node: Node, body: Body, condition: Condition) -> None:
+        if node.op in ("const", "size", "var"):
+            return
+        while body.parent is not None and body.axes[-1] not in node.free:
+            left, body = body.axes[-1], body.parent
+            tests = tuple(test for test in condition.tests if left not in test.free)
+            condition = Condition(tests, condition.loose)
+        if node not in self._uses:
+            heapq.heappush(self._queue, (-_height(node), len(self._uses), node))
+        self._uses.setdefault(node, {}).setdefault(body, []).append(condition)
+
+    def _operation(self, body: Body, node: Node, condition: Condition) -> None:
+        body.operations.append((node, condition))
+        conditions = [condition] * len(node.args)
+        if node.op == "select":
+            sides = (node.args[0], apply("not", node.args[0]))
+            conditions[1:] = (condition.also(_index_tests(side)) for side in sides)
+        for arg, needed in zip(node.args, conditions, strict=True):
+            if FALSE not in needed.tests:
+                self._need(arg, body, needed)
+
+    def _reduction(self, outer: Body, node: Node, condition: Condition, key: object) -> None:
+        if not set(outer.axes).isdisjoint(bound_variables(node)):
+            node = with_fresh_variables(node)
+        parts = Reduction.of(node)
+        operands = [parameter(k, v.dtype) for k, v in enumerate(parts.values * 2)]
+        merges = parts.combine(operands[: len(parts.values)], operands[len(parts.values) :])
+        body = outer.nested(parts.axes, key)
+        self._enter(outer, body, condition, parts.guard, parts.values, merges)
+
+    def _enter(
+        self,
+        outer: Body,
+        body: Body,
+        condition: Condition,
+        guard: Node,
+        values: Iterable[Node],
+        merges: Iterable[Node],
+    ) -> None:
+        """Run `values` in `body` where `guard` holds, and merge each into a total."""
+        ends = (end for axis in body.axes[len(outer.axes) :] for end in axis.args)
+        for part in walk(ends, lambda node: node.op not in ("var", "load", "reduce")):
+            if part.op in ("load", "reduce"):  # the arithmetic of bounds is free, their data not
+                self._need(part, body, condition)
+        in_range = condition.also(_index_tests(guard))
+        for test in conjuncts(guard):
+            self._need(test, body, in_range if reads_data(test) else condition)
+        inside = condition if guard is TRUE else condition.also(conjuncts(guard))
+        body.entries.append(inside)
+        body.operations += [(node, inside) for node in walk(merges)]
+        for value in values:
+            self._need(value, body, inside)
