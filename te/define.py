@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from te.accesses import Access, checks_for, reads_in
-from te.expr import Expr, as_condition, as_expr, as_index, common_type
+from te.expr import Expr, as_expr, as_guard, as_index, common_type, convert
 from te.index.simplify import simplify
 from te.ir import dtypes
 from te.ir.graph import seal
@@ -32,6 +32,11 @@ def var(name: str = "n", dtype: Any = "int64") -> Expr:
 
 def as_shape(shape: Any, name: str) -> tuple[Node, ...]:
     items = tuple(shape) if isinstance(shape, Sequence | np.ndarray) else (shape,)
+    if any(item is None or isinstance(item, str) for item in items):
+        raise TypeError(
+            f"The shape of {name} must be made of integers and sizes, but is {shape!r}. "
+            "For a size that is known only at the call, use te.var('n')."
+        )
     if len(items) > MAX_RANK:
         raise ValueError(f"{name} has {len(items)} axes, but the limit is {MAX_RANK}.")
     if any(isinstance(item, int) and item >= 2**63 for item in items):
@@ -67,18 +72,25 @@ def constant_tensor(value: Any, dtype: Any = None, name: str = "constant") -> Te
     return tensor
 
 
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Whether `function` can be called with `count` arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
 def index_names(function: Callable[..., Any], rank: int, name: str, skip: int = 0) -> list[str]:
     """What `function` calls its indices, which follow `skip` other parameters."""
     if not callable(function):
         raise TypeError(f"{name} needs a function of its indices, but got {function!r:.80}.")
     signature = inspect.signature(function)
-    try:
-        signature.bind(*range(rank + skip))
-    except TypeError:
+    if not accepts(function, rank + skip):
         raise TypeError(
             f"{name} has {rank} axes, so its function must take {rank + skip} arguments, "
             f"but it takes {signature}."
-        ) from None
+        )
     named = [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     named = named[skip : skip + rank]
     return [*named, *default_axis_names(rank)[len(named) :]]
@@ -115,7 +127,7 @@ def check_scope(name: str, roots: Sequence[Node], axes: Sequence[Node]) -> None:
 
 def stored(expr: Expr, dtype: str) -> Node:
     """The node that a write to a tensor of `dtype` takes; storing float16 does the rounding."""
-    return cast(expr.node, dtypes.computed_as(dtype))
+    return convert(expr, dtype)
 
 
 def compute(
@@ -131,7 +143,7 @@ def compute(
 
     `fcompute` is TVM's name for `fn`. Its `tag` and `attrs` are accepted and have no effect.
     """
-    name, function = "t" if name is None else str(name), fn or fcompute
+    name, function = "t" if name is None else str(name), fcompute if fn is None else fn
     if function is None:
         raise TypeError(
             f"{name} needs a function of its indices: te.compute(shape, lambda i: ...)."
@@ -183,7 +195,7 @@ def scatter(
     if len(place) != len(extents):
         raise IndexError(f"{name} has {len(extents)} axes, but is written at {len(place)} indices.")
     index = tuple(as_index(item, f"An index of {name}") for item in place)
-    value, guard = as_expr(result[1]), as_condition(result[2]) if result[2:] else TRUE
+    value, guard = as_expr(result[1]), as_guard(result[2] if result[2:] else None)
     check_scope(name, [*index, value.node, guard], axes)
 
     tensor = Tensor(name, extents, _scatter_dtype(value, init, combine))
@@ -193,6 +205,7 @@ def scatter(
         node = exact(cast(node, tensor.dtype))
     roots = [(guard, TRUE), *((part, guard) for part in (*index, node))]
     accesses = [*reads_in(roots, axes), Access(tensor, index, axes, guard, "writes")]
+    accesses += reads_in([(start.writes[0].value, TRUE)], start.trunk)
     tensor.checks = checks_for(name, accesses)
     seal(
         [*tidy_stage(start), *tidy_stage(Nest((Write(tensor, axes, index, node, guard, combine),)))]
@@ -214,10 +227,15 @@ def init_element(init: Any, index: Sequence[Node], shape: Sequence[Node], name: 
     return init[tuple(map(Expr, index))]
 
 
+def is_whole_number(init: Any) -> bool:
+    """Whether `init` is a Python number, such as 0.0, that need not make integers floats."""
+    return type(init) in (int, float) and abs(init) < 2**63 and float(init).is_integer()
+
+
 def _scatter_dtype(value: Expr, init: Any, combine: str) -> str:
     if combine == "sum" and not dtypes.is_float(value.dtype) and value.dtype != "uint64":
         value = value.astype("int64")
-    if init is None or (isinstance(init, float) and init.is_integer()):
+    if init is None or (is_whole_number(init) and value.dtype != "bool"):
         return value.stored_dtype
     if isinstance(init, Tensor) or np.ndim(init):
         start = Expr(ZERO, (init if isinstance(init, Tensor) else constant_tensor(init)).dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 from te.index.simplify import simplify
 from te.ir import dtypes
-from te.ir.nodes import Node, const, reads_data
+from te.ir.nodes import TRUE, Node, const, reads_data
 from te.ir.primitives import PRIMITIVES, apply, cast
 
 Scalar = bool | int | float | np.generic
@@ -55,6 +55,9 @@ class Operators:
 
     def __pos__(self) -> Any:
         return self
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
 
 
 class Expr(Operators):
@@ -167,13 +170,13 @@ def common_type(exprs: Sequence[Expr]) -> tuple[str, bool]:
     if any(dtypes.is_float(expr.dtype) for expr in exprs):
         return "float64", True
     if set(strong) <= {"bool"} and len(strong) < len(exprs):
-        return max(expr.dtype for expr in exprs if expr.weak), True
+        return max(expr.dtype for expr in exprs if expr.weak), not strong
     dtype = strong[0] if len(set(strong)) == 1 else np.result_type(*strong).name
     return dtype, dtypes.is_float(dtype)
 
 
 def _fits(expr: Expr, dtype: str) -> bool:
-    if not expr.weak or expr.node.op != "const" or dtype not in dtypes.LIMITS:
+    if not expr.weak or expr.node.op != "const" or dtype not in dtypes.INTEGERS:
         return True
     return bool(dtypes.LIMITS[dtype][0] <= expr.node.data <= dtypes.LIMITS[dtype][1])
 
@@ -181,7 +184,7 @@ def _fits(expr: Expr, dtype: str) -> bool:
 def convert(expr: Expr, dtype: str) -> Node:
     """The node of `expr` as an operand of type `dtype`."""
     if not _fits(expr, dtype):
-        raise OverflowError(f"{expr} does not fit in {dtype}. Widen the other side with .astype.")
+        raise OverflowError(f"{expr} does not fit in {dtype}. Use a wider dtype, with .astype.")
     return cast(expr.node, dtypes.computed_as(dtype))
 
 
@@ -215,11 +218,24 @@ def operate(op: str, *operands: Any) -> Expr:
 
 
 def _compare(op: str, exprs: list[Expr], dtype: str) -> Expr:
-    if dtype == "bool" or not all(_fits(expr, dtype) for expr in exprs):
-        dtype = "int64" if all(e.dtype != "uint64" for e in exprs) else "float64"
+    whole = not any(dtypes.is_float(expr.dtype) for expr in exprs)
+    if whole and (dtype not in dtypes.INTEGERS or not all(_fits(e, dtype) for e in exprs)):
+        if any(expr.dtype == "uint64" for expr in exprs):
+            return Expr(_compare_across_signs(op, [expr.node for expr in exprs]))
+        dtype = "int64"
     # A number is rounded as the float16 beside it was, so that `x == 0.1` can hold.
     nodes = [cast(e.node, dtype) if e.node.op == "const" else convert(e, dtype) for e in exprs]
     return Expr(apply(op, *nodes))
+
+
+def _compare_across_signs(op: str, nodes: list[Node]) -> Node:
+    """No dtype holds both a uint64 and a negative number, so the signs are compared first."""
+    signs = [
+        const(0) if node.dtype == "uint64" else apply("min", cast(node, "int64"), const(0))
+        for node in nodes
+    ]
+    unsigned = apply(op, *(cast(node, "uint64") for node in nodes))
+    return apply("select", apply("eq", *signs), unsigned, apply(op, *signs))
 
 
 def _fixed_power(base: Node, exponent: Node) -> Node:
@@ -237,8 +253,14 @@ def as_condition(value: Any) -> Node:
     return cast(as_expr(value).node, "bool")
 
 
+def as_guard(where: Any) -> Node:
+    return TRUE if where is None else as_condition(where)
+
+
 def select(condition: Any, taken: Any, other: Any) -> Expr:
     branches = [as_expr(taken), as_expr(other)]
     dtype, weak = common_type(branches)
+    if not dtypes.is_float(dtype) and all(branch.node.op == "const" for branch in branches):
+        weak = False  # or it would wrap around, unchecked, beside a narrow integer
     nodes = (convert(branch, dtype) for branch in branches)
     return Expr(apply("select", as_condition(condition), *nodes), dtype, weak)

@@ -9,7 +9,8 @@ import numpy as np
 from te.broadcasting import on_any, operate_on_any
 from te.define import constant_tensor
 from te.dispatch import dispatched
-from te.expr import Expr, as_condition, as_expr, operate, select
+from te.expr import Expr, as_condition, as_expr, convert, operate, select
+from te.ir.dtypes import as_dtype
 from te.ir.nodes import FALSE, TRUE
 from te.ir.primitives import apply, conjoin
 
@@ -83,4 +84,8 @@ def const(value: Any, dtype: Any = None) -> Any:
     """A number as an element, or an array as a constant tensor."""
     if isinstance(value, np.ndarray | list | tuple):
         return constant_tensor(value, dtype)
-    return as_expr(value) if dtype is None else as_expr(value).astype(dtype)
+    expr = as_expr(value)
+    if dtype is None:
+        return expr
+    convert(expr, as_dtype(dtype))  # refuses a number that does not fit
+    return expr.astype(dtype)

@@ -7,24 +7,27 @@ import numpy as np
 
 from te.accesses import Access, checks_for, reads_in
 from te.define import (
+    accepts,
     as_arguments,
     as_shape,
     check_scope,
+    compute,
     constant_tensor,
     index_names,
     index_variables,
     init_element,
+    is_whole_number,
     stored,
 )
-from te.expr import Expr, as_expr
+from te.expr import Expr, Scalar, as_expr
 from te.index.prover import below
 from te.index.simplify import simplify
 from te.ir import dtypes
 from te.ir.batching import add_axis
-from te.ir.graph import seal
+from te.ir.graph import checks_of, seal, tensors_of
 from te.ir.nodes import TRUE, ZERO, Node, load, variable
 from te.ir.primitives import apply, cast
-from te.ir.stages import Clock, Nest, Write, assign
+from te.ir.stages import Check, Clock, Nest, Write, assign
 from te.ir.tidy import tidy_stage
 from te.tensor import Tensor, as_tensors
 
@@ -51,7 +54,7 @@ class _Past(Tensor):
     def _element(self, index: list[Node]) -> Expr:
         axis = self._axis
         at, shape = (items[:axis] + items[axis + 1 :] for items in (tuple(index), self.extents))
-        start = cast(init_element(self._init, at, shape, self.name).node, self.dtype)
+        start = cast(stored(init_element(self._init, at, shape, self.name), self.dtype), self.dtype)
         node = _history_or(start, self._result, index, axis, self._reverse)
         return Expr(node, self.dtype, self._weak)
 
@@ -83,7 +86,13 @@ def scan(
 
     def trace(kind: str, weak: bool = False) -> tuple[Tensor, Expr]:
         result = Tensor(name, extents, kind, names)
-        return result, as_expr(step(_Past(result, init, axis, reverse, weak), *arguments))
+        value = step(_Past(result, init, axis, reverse, weak), *arguments)
+        if value is None or isinstance(value, tuple | list):
+            raise TypeError(
+                f"The step of {name} must return one element, not {type(value).__name__}. "
+                "For several states, use te.iterate."
+            )
+        return result, as_expr(value)
 
     if dtype is not None:
         result, expr = trace(dtypes.as_dtype(dtype))
@@ -108,7 +117,7 @@ def _trace_until_settled(
         dtype = init.dtype
     else:
         start = as_expr(init)
-        whole = start.node.op == "const" and float(start.node.data).is_integer()
+        whole = start.node.op == "const" and is_whole_number(start.node.data)
         if start.weak:
             _, expr = trace("int64" if whole else "float64", True)
             start = start if expr.weak and not dtypes.is_float(expr.dtype) else expr
@@ -123,6 +132,11 @@ def _trace_until_settled(
 
 def _require_earlier(access: Access, result: Tensor, time: Node, axis: int, reverse: bool) -> None:
     if access.tensor is not result:
+        if access.tensor.serial > result.serial and result in tensors_of([access.tensor]):
+            raise ValueError(
+                f"The step of {result.name} builds the whole tensor {access.tensor.name} from "
+                "its own result, which it can read only element by element. Use te.iterate."
+            )
         return
     step = simplify(access.index[axis])
     if not below(*((time, step) if reverse else (step, time)), access.facts()):
@@ -145,7 +159,12 @@ def iterate(
     Returns each state's history, shaped `(steps, *state.shape)`.
     """
     name = "state" if name is None else str(name)
-    starts = as_tensors(init, f"The initial states of {name}")
+    starts = _as_states(init, f"The initial states of {name}")
+    if not accepts(body, len(starts) + 1):
+        raise TypeError(
+            f"{name} has {len(starts)} states, so its body must be a function of "
+            f"{len(starts) + 1} arguments: the step, then each state."
+        )
     (count,) = as_shape([steps], name)
     time = variable(index_names(body, len(starts) + 1, name)[0], 0, count, role="time")
     before = simplify((Expr(time) + (1 if reverse else -1)).node)
@@ -156,7 +175,7 @@ def iterate(
         histories.append(history)
         previous.append(_previous_state(history, start, before, reverse))
     try:
-        results = as_tensors(body(Expr(time), *previous), f"The results of the body of {name}")
+        results = _as_states(body(Expr(time), *previous), f"The results of the body of {name}")
     finally:
         time.data.role = "index"
     if len(results) != len(starts):
@@ -165,13 +184,37 @@ def iterate(
         _require_same_type(start, result, name)
 
     clock = Clock(time, reverse)
-    batch = add_axis(results, time, clock)
+    own_checks = _take_checks(results, time)
+    batch = add_axis([*results, *(t for check in own_checks for t in check.reads)], time, clock)
+    checks = tuple(check.retarget(batch.place).inside((time,)) for check in own_checks)
     for history, result in zip(histories, results, strict=True):
         axes = index_variables(result.axis_names, result.extents)
         write = Write(history, axes, (time, *axes), batch.read(result, axes))
         seal([Nest((write,), clocks=(clock,))])
-        history.checks = batch.checks
-    return histories[0] if isinstance(init, Tensor) else tuple(histories)
+        history.checks = checks
+    return tuple(histories) if isinstance(init, list | tuple) else histories[0]
+
+
+def _as_states(what: Any, role: str) -> list[Tensor]:
+    """An array stands for a constant tensor, and an element for a tensor of rank 0."""
+
+    def state(item: Any) -> Any:
+        if isinstance(item, Expr | Scalar):
+            return compute((), lambda: item, "element")
+        return constant_tensor(item) if isinstance(item, np.ndarray) else item
+
+    return as_tensors([*map(state, what if isinstance(what, list | tuple) else [what])], role)
+
+
+def _take_checks(results: Sequence[Tensor], time: Node) -> list[Check]:
+    """Remove the checks of what the body made. They belong in the loop, which may never run."""
+    checked = [tensor for check in checks_of(results) for tensor in check.reads]
+    taken: dict[Check, None] = {}
+    for tensor in tensors_of([*results, *checked], rules=True):
+        if tensor.serial > time.data.serial:
+            taken.update(dict.fromkeys(tensor.checks))
+            tensor.checks = ()
+    return list(taken)
 
 
 def _previous_state(history: Tensor, start: Tensor, step: Node, reverse: bool) -> Tensor:

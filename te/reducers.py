@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from te.broadcasting import operate_on_any
-from te.expr import Expr, as_condition, as_expr, as_index, common_type, convert, operate, select
+from te.define import accepts
+from te.expr import Expr, as_expr, as_guard, as_index, common_type, convert, operate, select
 from te.index.domains import loop_order
 from te.index.simplify import simplify
 from te.ir import dtypes
-from te.ir.nodes import TRUE, Node, in_order, variable, walk
+from te.ir.nodes import TRUE, ZERO, Node, in_order, variable, walk
 from te.ir.primitives import cast
 from te.ir.reductions import COMBINE_WITH, Combiner, Fold, Reduction, exact, parameter, reduce_over
 
@@ -42,10 +43,6 @@ def _as_axes(axis: Any, reducer: str) -> tuple[Node, ...]:
     return loop_order(nodes)
 
 
-def _guard(where: Any) -> Node:
-    return TRUE if where is None else as_condition(where)
-
-
 def _check_nesting(node: Node, axes: Sequence[Node]) -> Node:
     for var in in_order(node.free):
         for outer in axes:
@@ -63,13 +60,13 @@ def _reduce(kind: str, expr: Any, axis: Any, where: Any, init: Any) -> Expr:
         value = _comparable(value)
     elif not dtypes.is_float(value.dtype):
         value = value.astype("uint64" if value.dtype == "uint64" else "int64")
-    node = _check_nesting(reduce_over(kind, axes, value.node, _guard(where)), axes)
+    node = _check_nesting(reduce_over(kind, axes, value.node, as_guard(where)), axes)
     result = Expr(node, value.dtype, value.weak)
     if init is None:
         return result
     if kind in ("sum", "prod") or not dtypes.is_float(value.dtype):
         return operate(COMBINE_WITH[kind], init, result)
-    return _extreme_with_init(kind, axes, value, _guard(where), as_expr(init), result)
+    return _extreme_with_init(kind, axes, value, as_guard(where), as_expr(init), result)
 
 
 def _comparable(value: Expr) -> Expr:
@@ -143,14 +140,12 @@ def logsumexp(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Expr
 def _first_best(kind: str, expr: Any, axis: Any, where: Any) -> Expr:
     axes, value = _as_axes(axis, f"arg{kind}"), _comparable(as_expr(expr))
     best = _reduce(kind, value, axis, where, None)
-    position = Expr(axes[0])
-    if len(axes) > 1:
-        position = as_expr(0)
-        for var in axes:
-            lo, hi = map(Expr, var.args)
-            position = position * (hi - lo) + (Expr(var) - lo)
+    position = Expr(ZERO)
+    for var in axes:
+        lo, hi = map(Expr, var.args)
+        position = position * (hi - lo) + Expr(var) - (lo if len(axes) > 1 else 0)
     hit = (value == best) | (value != value) if dtypes.is_float(value.dtype) else value == best
-    first = min(position, axis=axis, where=Expr(_guard(where)) & hit)
+    first = min(position, axis=axis, where=Expr(as_guard(where)) & hit)
     return select(first == dtypes.LIMITS["int64"][1], -1, first)
 
 
@@ -169,21 +164,25 @@ def comm_reducer(
 ) -> Callable[..., Any]:
     """A reducer like `sum`, from a commutative, associative `combine(a, b)`.
 
-    It may work on tuples. `identity` takes the dtype of each component.
+    It may work on tuples. `identity` takes the dtype of each component, or only the first.
     """
     label = "reduce" if name is None else str(name)
+    if not accepts(combine, 2) or not callable(identity):
+        raise TypeError(
+            f"The reducer {label} needs two functions, as in "
+            "te.comm_reducer(lambda a, b: a + b, lambda dtype: te.const(0, dtype))."
+        )
 
     def reducer(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
         several = isinstance(expr, tuple | list)
+        count = len(expr) if several else 1
 
         def unpack(items: Any, what: str) -> list[Expr]:
             found = [
                 as_expr(item) for item in (items if isinstance(items, tuple | list) else [items])
             ]
-            if several and len(found) != len(expr):
-                raise ValueError(
-                    f"{label} reduces {len(expr)} values, but {what} has {len(found)}."
-                )
+            if len(found) != count:
+                raise ValueError(f"{label} reduces {count} values, but {what} has {len(found)}.")
             return found
 
         def pack(items: Sequence[Expr]) -> Any:
@@ -206,14 +205,15 @@ def comm_reducer(
         def typed(items: Sequence[Expr]) -> tuple[Node, ...]:
             return tuple(convert(item, dtype) for item, dtype in zip(items, types, strict=True))
 
-        combiner = Combiner(label, typed(results), typed(unpack(identity(*types), "its identity")))
+        neutral = identity(*types) if accepts(identity, count) else identity(types[0])
+        combiner = Combiner(label, typed(results), typed(unpack(neutral, "its identity")))
         parts = walk([*combiner.results, *combiner.identity])
         if builtins.any(part.op in ("load", "var", "reduce", "size") for part in parts):
             raise ValueError(
                 f"The combine and identity of {label} may use only their arguments and numbers. "
                 "Pass anything else as one more component of a tuple."
             )
-        nodes, guard = list(typed(values)), _guard(where)
+        nodes, guard = list(typed(values)), as_guard(where)
         for var in reversed(axes):
             nodes = Reduction(Fold("custom", combiner), (var,), tuple(nodes), guard).components()
             guard = TRUE

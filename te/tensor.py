@@ -102,6 +102,16 @@ class Tensor(Operators):
 
         return ops.matmul(self, other)
 
+    def __eq__(self, other: object) -> Any:
+        is_element = not self.ndim and isinstance(other, Scalar)
+        return self.element() == other if is_element else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        is_element = not self.ndim and isinstance(other, Scalar)
+        return self.element() != other if is_element else NotImplemented
+
+    __hash__ = object.__hash__
+
     def __iter__(self) -> NoReturn:
         raise TypeError(
             f"{self.name} is one tensor, not a sequence. Write [{self.name}] for a list."

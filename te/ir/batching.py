@@ -144,7 +144,11 @@ class _BatchedRule(GradientRule):
         given = {**self.batch.wider, one_slice: head}
         found = [result for result in results if result is not None]
         batch = add_axis(found, axis, clock, given, newer_than=one_slice.serial)
-        return [result if result is None else batch.whole(result, clock) for result in results]
+        adjoints = [result if result is None else batch.whole(result, clock) for result in results]
+        for adjoint in adjoints:
+            if adjoint is not None and adjoint.serial > one_slice.serial:
+                adjoint.checks = batch.checks
+        return adjoints
 
 
 def vectorise(

@@ -14,7 +14,7 @@ import numpy as np
 
 from te.ir import dtypes
 from te.ir.graph import checks_of, sizes_of, stages_of, tensors_of
-from te.ir.nodes import TRUE, Node, walk
+from te.ir.nodes import TRUE, Node, in_order, walk
 from te.ir.primitives import PRIMITIVES
 from te.ir.reductions import COMBINE_WITH, Reduction, parameter
 from te.ir.sizes import named_sizes, shape_value, size_value, solve_sizes
@@ -31,6 +31,16 @@ class Points:
 
     def take(self, which: Array) -> Points:
         return Points(len(which), {var: column[which] for var, column in self.values.items()})
+
+    def distinct(self, variables: Sequence[Node]) -> tuple[Points, Array]:
+        """The points that differ in `variables`, and which of those stands for each point."""
+        if len(variables) == len(self.values) or self.count < 2:
+            return self, np.arange(self.count)
+        first, copies = np.zeros(1, int), np.zeros(self.count, int)
+        for var in variables:
+            _, ranks = np.unique(self.values[var], return_inverse=True)
+            _, first, copies = np.unique(copies * self.count + ranks, True, True)
+        return Points(len(first), {var: self.values[var][first] for var in variables}), copies
 
 
 class Interpreter:
@@ -51,7 +61,8 @@ class Interpreter:
             if node in known:
                 continue
             if node.op == "reduce":
-                known[node] = self._reduce(Reduction.of(node), points)
+                distinct, copies = points.distinct(in_order(node.free))
+                known[node] = self._reduce(Reduction.of(node), distinct)[copies]
             else:
                 value = self._operate(node, [known[arg] for arg in node.args])
                 known[node] = np.broadcast_to(np.asarray(value).astype(node.dtype), points.count)
@@ -166,6 +177,8 @@ def evaluate(
 ) -> Any:
     """The values of one tensor or of several, given an array for each placeholder."""
     wanted = as_tensors(outputs, "The outputs")
+    if not isinstance(inputs, Mapping) or not all(isinstance(key, Tensor) for key in inputs):
+        raise TypeError("The inputs must map placeholders to arrays, as in {x: array}.")
     arrays = {tensor: np.asarray(value, tensor.dtype) for tensor, value in inputs.items()}
 
     def missing(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -137,7 +137,9 @@ class _Lifter:
         if node not in self.lifted and self._is_repeated(node, axes, write):
             components = parts.components()
             names = [f"{write.tensor.name}_{parts.fold.kind}"] * len(components)
-            stashed = stash(components, names, used_axes(axes, [node]), self.nest.clocks)
+            stashed = stash(
+                self._reusing(components), names, used_axes(axes, [node]), self.nest.clocks
+            )
             if stashed:
                 self.stages += tidy_stage(stashed[0], self.into_exact)
                 self.lifted.update(zip(components, stashed[1], strict=True))
@@ -145,6 +147,10 @@ class _Lifter:
             return self.lifted[node]
         guard, *values = self.lift([parts.guard, *parts.values], axes + parts.axes, write)
         return parts._replace(guard=guard, values=tuple(values)).node()
+
+    def _reusing(self, roots: Sequence[Node]) -> list[Node]:
+        """`roots`, reading the reductions that have been lifted already."""
+        return rewrite(roots, stop=lambda n: n if n.op in ("var", "exact") else self.lifted.get(n))
 
     @staticmethod
     def _is_repeated(node: Node, axes: tuple[Node, ...], write: Write) -> bool:

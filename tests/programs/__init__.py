@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import te
-from te.ir.graph import checks_of, sizes_of, stages_of, tensors_of
+from te.ir.graph import checks_of, sizes_of, stages_of
 from tests.programs.indices import SCALES
 from tests.programs.stages import Stages
 
@@ -51,8 +51,7 @@ def random_program(
     made = []
     for _ in range(stages or builder.pick(1, 1, 2, 2, 3, 4)):
         made += builder.stage()
-    read = {t for tensor in made for t in tensors_of([tensor])[1:]}
-    outputs = [t for t in made if t is made[-1] or t not in read or builder.chance(0.15)]
+    outputs = [t for t in made if t not in builder.consumed or builder.chance(0.15)]
     outputs = [t for t in outputs if not smooth or t.dtype == dtype]
     placeholders = list(builder.arrays)
     names = sizes_of([*stages_of(outputs), *checks_of(outputs)], outputs + placeholders)

@@ -43,12 +43,13 @@ class Stages(Values):
         """A tensor to work on as a whole: the latest that fits, or a new input."""
         for source in reversed(self.sources):
             if len(source.dims) >= least_rank and self.fits(scope, source.dims):
+                self.consumed.add(source.tensor)
                 return source
         return self.floats(self.some_dims(scope, least_rank + self.pick(0, 1, 1)))
 
     def any_dims(self, scope):
         if self.sources and self.chance(0.4):
-            return self.operand(scope, 0).dims
+            return self.sources[-1].dims if self.fits(scope, self.sources[-1].dims) else ()
         return self.some_dims(scope, self.pick(0, 1, 1, 1, 2, 2, 2, 2, 3))
 
     def general(self, scope):
@@ -144,6 +145,7 @@ class Stages(Values):
         if pad and self.chance(0.5):
             wider = [side.map(lambda n: n + 2 * pad) for side in sides]
             frames.append(self.compute(scope, (*lead, *wider), padded))
+            self.consumed.add(frames[0].tensor)
         filters = (self.dim(scope, [*x.dims, fixed(rank * 2)]),) if kind == "dense" else lead[-1:]
 
         def body(_, *index):

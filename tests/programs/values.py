@@ -67,8 +67,10 @@ class Values(Indices):
         super().__init__(*options)
         self.sources = []  # computed floats
         self.whole_numbers = []  # computed integers and booleans
+        self.consumed = set()  # tensors that later stages read
 
     def read_from(self, source, scope):
+        self.consumed.add(source.tensor)
         index, guards = self.place_in(source.dims, scope)
         element = source.tensor[index]
         if guards:
