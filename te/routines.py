@@ -19,10 +19,12 @@ def call_routine(
     batch_rank: int,
     results: Sequence[tuple[Sequence[Any], str]],
     parameters: Sequence[Any],
+    shared: Sequence[Tensor] = (),
 ) -> list[Tensor]:
     """Run a routine on each block behind the first `batch_rank` axes, which the operands share.
 
-    `results` gives the (shape, dtype) of one block of each result.
+    `results` gives the (shape, dtype) of one block of each result. `shared` are further operands,
+    which every call gets whole.
     """
     batch, names = operands[0].extents[:batch_rank], operands[0].axis_names[:batch_rank]
     axes = index_variables(names, batch)
@@ -30,7 +32,7 @@ def call_routine(
     call = RoutineCall(
         ROUTINES[name],
         axes,
-        tuple(load(tensor, axes) for tensor in operands),
+        (*(load(tensor, axes) for tensor in operands), *(load(tensor, ()) for tensor in shared)),
         tuple(load(tensor, axes) for tensor in outputs),
         tuple(simplify(as_index(value, f"A parameter of {name}")) for value in parameters),
     )
