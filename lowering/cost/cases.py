@@ -4,7 +4,7 @@ n*(n + 1)/2 if n >= 1 else 0    ->    n*(n + 1)/2
 3*n - 6 if n >= 3 else 0        ->    3*max(n - 2, 0)
 """
 
-from lowering.cost.constraints import Budget, TooHard, is_feasible
+from lowering.cost.constraints import Budget, TooHard, is_feasible, tightest
 from lowering.cost.formula import (
     ZERO,
     Formula,
@@ -23,12 +23,12 @@ _THICKEST_CASE = 4  # values of a slack at which two cases are compared one by o
 Facts = tuple[Formula, ...]
 
 
-def merge_cases(formula: Formula) -> Formula:
-    """An equal formula, with as few choices as were found."""
+def merge_cases(formula: Formula, facts: Facts = ()) -> Formula:
+    """A formula that is equal where `facts` hold, with as few choices as were found."""
     if sum(atom.kind == "choice" for atom in formula.all_atoms) > _MOST_CHOICES:
         return formula
     try:
-        return _with_maxima(_decided(formula, (), Budget(_MOST_STEPS)))
+        return _with_maxima(_decided(formula, facts, Budget(_MOST_STEPS)))
     except TooHard:
         return formula
 
@@ -37,11 +37,10 @@ def _decided(formula: Formula, facts: Facts, budget: Budget) -> Formula:
     """A tree of choices that equals `formula` where `facts` hold."""
     choices = sorted((atom for atom in formula.all_atoms if atom.kind == "choice"), key=by_rank)
     if not choices:
-        return formula
+        return _of_least_degree(formula, facts)
     budget.spend()
     plain = [atom.parts[0] for atom in choices if atom.parts[0].all_atoms.isdisjoint(choices)]
-    # The highest threshold goes first, so that the case of large sizes comes first and whole.
-    slack = min(plain, key=lambda slack: (max(a.depth for a in slack.all_atoms), slack.offset))
+    slack = min(plain, key=_precedence)
     branches = [
         _decided(decision(choices, slack, holds)(formula), (*facts, condition), budget)
         for holds, condition in ((True, slack), (False, negation(slack)))
@@ -50,6 +49,25 @@ def _decided(formula: Formula, facts: Facts, budget: Budget) -> Formula:
     if len(branches) < 2:
         return branches[0] if branches else ZERO
     return _joined(slack, branches[0], branches[1], facts, budget)
+
+
+def _of_least_degree(formula: Formula, facts: Facts) -> Formula:
+    """Where a size can only be 0 or 1, its square is itself; and likewise for other pairs."""
+    limits = tightest(facts) or []
+    for atom in sorted((atom for atom in formula.all_atoms if atom.kind == "size"), key=by_rank):
+        value = Formula.of(atom)
+        least = max([0, *(-s.offset for s in limits if s - s.offset == value)])
+        most = min((s.offset for s in limits if s.offset - s == value), default=None)
+        if most == least:
+            formula = substitution({atom: Formula.of(least)})(formula)
+        elif most == least + 1:
+            formula = formula.divide((value - least) * (value - least - 1))[1]
+    return formula
+
+
+def _precedence(slack: Formula) -> tuple[int, int, int]:
+    """The highest threshold goes first, so that the case of large sizes comes first and whole."""
+    return max(atom.depth for atom in slack.all_atoms), -len(slack.all_atoms), slack.offset
 
 
 def _joined(slack: Formula, yes: Formula, no: Formula, facts: Facts, budget: Budget) -> Formula:

@@ -14,6 +14,7 @@ _MOST_ATOMS = 200  # in one formula, past which only its range is kept
 _MOST_TERMS = 64
 _MOST_DEPTH = 40
 _MOST_DEGREE = 32
+_MOST_BITS = 256
 
 
 class Interval(NamedTuple):
@@ -127,7 +128,8 @@ def _is_small(end: Formula | None) -> bool:
         len(end.terms) <= _MOST_TERMS
         and len(end.all_atoms) <= _MOST_ATOMS
         and all(atom.depth <= _MOST_DEPTH for atom in end.all_atoms)
-        and all(len(m) <= _MOST_DEGREE and abs(c) < 2**256 for m, c in end.terms.items())
+        and all(len(m) <= _MOST_DEGREE for m in end.terms)
+        and all(c.numerator.bit_length() <= _MOST_BITS for c in end.terms.values())
     )
 
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 
 from lowering.cost import formula
-from lowering.cost.cases import merge_cases
 from lowering.cost.constraints import TooHard, independent_groups
 from lowering.cost.formula import Formula, floor, maximum, minimum, product
 from lowering.cost.intervals import Intervals
+from lowering.cost.periods import shortest
 from lowering.cost.summation import Sum, closed_form, is_linear
 from te.index.polynomial import Poly
 from te.index.ranges import value_range
@@ -127,7 +127,7 @@ class PointCounter:
 @lru_cache(maxsize=4096)
 def _solved(problem: Sum) -> Formula | None:
     try:
-        return merge_cases(closed_form(problem))
+        return shortest(closed_form(problem))
     except TooHard:
         return None
 

@@ -119,6 +119,7 @@ def _total(problem: Sum, facts: tuple[Formula, ...], budget: Budget, depth: int)
 
 def _simpler(problem: Sum, facts: tuple[Formula, ...]) -> list[Sum]:
     """Sums that add up to `problem`, each a step nearer to having no index."""
+    problem = _without_implied(problem, facts, [s for s in problem.slacks if not is_linear(s)])
     atoms = problem.atoms
     enclosed = frozenset().union(*(atom.indices for atom in atoms if atom.kind != "index"))
     bounds = {
@@ -133,16 +134,25 @@ def _simpler(problem: Sum, facts: tuple[Formula, ...]) -> list[Sum]:
         default=None,
     )
     if free and free.divisor == 1:
-        return [_summed(problem, free)]
+        return [_summed(problem, free, facts)]
     if choices := [atom for atom in atoms if atom.kind == "choice"]:
         return list(_cases(problem, choices, facts))
     if quotients := [atom for atom in atoms if atom.kind == "floor"]:
         return _without_quotient(problem, quotients, bounds)
     if free:
-        return [_summed(problem, free)]
+        return [_summed(problem, free, facts)]
     if splits := [split for b in bounds.values() if (split := _each_value(b))]:
         return _split(problem, *min(splits, key=lambda split: len(split[1])))
     raise TooHard
+
+
+def _without_implied(problem: Sum, facts: tuple[Formula, ...], suspects: list[Formula]) -> Sum:
+    slacks = list(problem.slacks)
+    for suspect in suspects:
+        others = [slack for slack in slacks if slack is not suspect]
+        if not is_feasible((*facts, *others, negation(suspect))):
+            slacks = others
+    return Sum(tuple(slacks), problem.factors)
 
 
 def _bounds(problem: Sum, index: Atom, enclosed: bool) -> _Bounds:
@@ -170,8 +180,15 @@ def _only_value(bounds: _Bounds) -> Formula | None:
     return None
 
 
-def _summed(problem: Sum, bounds: _Bounds) -> Sum:
+def _summed(problem: Sum, bounds: _Bounds, facts: tuple[Formula, ...]) -> Sum:
     index = bounds.atom
+    if len(bounds.lows) * len(bounds.highs) > 1:
+        problem = _without_implied(
+            problem, facts, [s for s in problem.slacks if index in s.indices]
+        )
+        bounds = _bounds(problem, index, False)
+        if not (bounds.lows and bounds.highs):  # only an empty system implies every bound
+            return Sum((), (ZERO,))
     firsts = [-floor(rest, a) for a, rest in bounds.lows]
     lasts = [floor(rest, a) for a, rest in bounds.highs]
     start, stop = reduce(maximum, firsts), reduce(minimum, lasts) + 1
