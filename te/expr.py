@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +14,9 @@ from te.ir.nodes import TRUE, Node, const, reads_data
 from te.ir.primitives import PRIMITIVES, apply, cast
 
 Scalar = bool | int | float | np.generic
+
+# Python's `==` takes two sizes to differ unless they are provably equal. A list here collects them.
+assumed_unequal: ContextVar[list[tuple[Node, ...]] | None] = ContextVar("unequal", default=None)
 
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _LARGEST_UNROLLED_POWER = 4
@@ -111,6 +115,8 @@ class Expr(Operators):
         # Shapes are tuples that hold sizes, and comparing two of them must work.
         if self.dtype == "bool" and not self.node.free and not reads_data(self.node):
             settled = simplify(self.node)
+            if settled.op in ("eq", "ne") and (assumed := assumed_unequal.get()) is not None:
+                assumed.append(settled.args)
             if settled.op in ("const", "eq", "ne"):
                 return bool(settled.data) or settled.op == "ne"
         raise TypeError(

@@ -21,13 +21,14 @@ _UNBOUNDED: dict[str, Callable[..., int]] = {
     "min": min,
     "max": max,
     "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else 0,
 }
 
 
 def size_value(node: Node, sizes: Mapping[str, int]) -> int:
     """The value of an expression in sizes. Sums and products do not wrap around."""
     if node.op in ("const", "size"):
-        return int(node.data if node.op == "const" else sizes[node.data])
+        return int(node.data) if node.op == "const" else sizes[node.data]
     if node.op in _UNBOUNDED and node.dtype == "int64":
         return _UNBOUNDED[node.op](*(size_value(arg, sizes) for arg in node.args))
     return int(with_sizes([node], sizes)[0].data)
