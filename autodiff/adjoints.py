@@ -20,6 +20,7 @@ from autodiff.terms import Term
 from autodiff.totals import Total, before
 from te.index.domains import is_nonempty
 from te.ir.graph import seal, stages_of, tensors_of, writers_of
+from te.ir.inlining import has_reduction
 from te.ir.nodes import TRUE, Node, load, next_serial, reads_data, substitute
 from te.ir.primitives import cast
 from te.ir.rules import GradientRule
@@ -40,11 +41,12 @@ class Adjoints:
     ) -> None:
         roots = [*outputs, *(dep for rule in overrides.values() for dep in rule.deps)]
         self._rules = {t: t.rule for t in tensors_of(roots, rules=True) if t.rule} | dict(overrides)
-        self._overrides = overrides
+        self._outputs, self._overrides = set(outputs), overrides
         self._stages = stages_of(roots, rules=True)
         self._writers = writers_of(self._stages)
         self._live = live_tensors(self._stages, outputs, inputs, self._rules)
         self._totals: dict[Tensor, Total] = {}
+        self._outside: dict[Tensor, Total] = {}
         self._ties: dict[Tensor, Tensor] = {}
         self._clocks: dict[Clock, Clock] = {}
         # The state of the recurrence that is being reversed, if any.
@@ -72,7 +74,7 @@ class Adjoints:
                 self._apply_rule(tensor, ())
         for total in self._totals.values():
             total.close()
-        return {tensor: total.tensor for tensor, total in self._totals.items()}
+        return {tensor: total.tensor for tensor, total in (self._totals | self._outside).items()}
 
     def _total(self, tensor: Tensor, read_at: Sequence[Node] = ()) -> Total:
         if tensor not in self._totals:
@@ -87,10 +89,8 @@ class Adjoints:
 
     def _reverse_recurrence(self, stages: list[Stage]) -> None:
         tensors = [t for t in writers_of(stages) if t in self._live]
-        for tensor in tensors:
-            if tensor in self._overrides:  # it takes what comes from outside the recurrence
-                self._apply_rule(tensor, ())
-                del self._totals[tensor]
+        for tensor in (t for t in tensors if t in self._totals):
+            self._take_from_outside(tensor)
         self._loop, self._inside = self._reversed(stages[0].clocks[:1])[0], set(tensors)
         for tensor in tensors:
             if self._time_axes(tensor) is None:
@@ -103,6 +103,15 @@ class Adjoints:
         self._loop, self._inside, self._slots = None, set(), {}
         for nest in afterwards:
             self._scatter(nest)
+
+    def _take_from_outside(self, tensor: Tensor) -> None:
+        """A recurrence's result is a whole to its users: its adjoint has no part from its steps."""
+        if tensor in self._overrides:
+            self._apply_rule(tensor, ())
+        outside = self._outside[tensor] = self._totals.pop(tensor)
+        outside.close()
+        if tensor not in self._overrides:
+            self.seed(tensor, outside.tensor, outside.gated)
 
     def _time_axes(self, tensor: Tensor) -> dict[int, Clock] | None:
         """The clock that runs along each axis, if each step writes only its own slice."""
@@ -185,14 +194,18 @@ class Adjoints:
                 self._scatter(Nest(tuple(group), clocks=clocks))
 
     def _stored(self, stage: Nest) -> dict[Node, Node]:
-        """The values that the forward pass keeps anyway, and the loads that read them."""
+        """The values that the forward pass keeps anyway, and the loads that read them.
+
+        Nothing else reads the final output, so it is kept only if that saves a reduction.
+        """
         loads = {}
         for write in stage.writes:
             tensor, value = write.tensor, write.value
             unused = [axis for axis in write.axes if axis not in value.free]
             whole = tensor.dtype != "float16" and len(self._writes_to(tensor)) == 1
             computed = value.op != "load" and reads_data(value)
-            if whole and computed and all(is_nonempty(axis) is TRUE for axis in unused):
+            kept = tensor not in self._outputs or stage.clocks or has_reduction(value)
+            if whole and computed and kept and all(is_nonempty(axis) is TRUE for axis in unused):
                 index = substitute(write.index, {axis: axis.args[0] for axis in unused})
                 loads[value] = load(tensor, index)
         return loads

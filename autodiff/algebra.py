@@ -1,10 +1,12 @@
 """Simplify a derivative's expressions. Unlike `te.ir.tidy`, these rules may change rounding.
 
 sum(a * x[k] for k)  ->  a * sum(x[k] for k)            sum(a for k < n)  ->  n * a
+sum(x[j, k] * w[k] for j, k)  ->  sum(sum(x[j, k] for j) * w[k] for k)
 """
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import compress
 
 from autodiff.terms import may_be_empty, product
 from te.index.domains import length
@@ -69,8 +71,11 @@ def _sum(parts: Reduction) -> Node:
     if not unused:
         return where(outside, _factored(axes, guard, value))
     count = reduce(lambda a, b: apply("mul", a, b), (maximum(length(a), 0) for a in unused))
-    rest = _sum(parts._replace(axes=tuple(a for a in axes if a not in unused)))
-    return apply("mul" if count.op == "const" else "mulz", cast(count, value.dtype), rest)
+    rest = parts._replace(axes=tuple(axis for axis in axes if axis not in unused))
+    times, gated = cast(count, value.dtype), count.op != "const"
+    if count.free.isdisjoint(axes):
+        return product(times, _sum(rest), gated)
+    return _sum(rest._replace(values=(product(times, value, gated),)))
 
 
 def _factored(axes: tuple[Node, ...], guard: Node, value: Node) -> Node:
@@ -79,6 +84,11 @@ def _factored(axes: tuple[Node, ...], guard: Node, value: Node) -> Node:
         return where(guard, value)
     if value.op == "neg":
         return apply("neg", _factored(axes, guard, value.args[0]))
+    if value.op == "reduce" and value.data == SUM:
+        inner = Reduction.of(value)
+        if {axis.data for axis in axes}.isdisjoint(axis.data for axis in inner.axes):
+            both = conjoin([guard, inner.guard])
+            return _sum(Reduction(SUM, axes + inner.axes, inner.values, both))
     # Where no point counts, the sum must stay 0 whatever the factor is.
     gated = guard is not TRUE or any(map(may_be_empty, axes))
 
@@ -102,14 +112,28 @@ def _factored(axes: tuple[Node, ...], guard: Node, value: Node) -> Node:
     if is_fixed(value) and not is_const(value, 1):
         return product(summed(const(1, value.dtype)), value, gated)
     if not fixed or len(fixed) == len(factors):
-        return reduce_over("sum", axes, value, guard)
+        return _with_private_axes_first(axes, guard, factors)
     moving = [factor for factor in factors if not is_fixed(factor)]
     return product(summed(_product(moving)), _product(fixed), gated)
 
 
+def _with_private_axes_first(axes: tuple[Node, ...], guard: Node, factors: list[Node]) -> Node:
+    """The sum of a product. Axes that only some factors use are summed over those alone."""
+    tied = guard.free.union(*(axis.free - {axis} for axis in axes))
+    users = {a: [a in factor.free for factor in factors] for a in axes if a not in tied}
+    chosen = next((uses for uses in users.values() if any(uses) and not all(uses)), None)
+    if chosen is None:
+        return reduce_over("sum", axes, _product(factors), guard)
+    private = tuple(axis for axis, uses in users.items() if uses == chosen)
+    inside = _sum(Reduction(SUM, private, (_product([*compress(factors, chosen)]),)))
+    others = _product([factor for factor, used in zip(factors, chosen, strict=True) if not used])
+    value = product(inside, others, any(map(may_be_empty, private)))
+    return _sum(Reduction(SUM, tuple(a for a in axes if a not in private), (value,), guard))
+
+
 def _factors(node: Node) -> list[Node]:
     """Along the chain of products that an adjoint has passed through."""
-    factors = []
+    factors: list[Node] = []
     while node.op == "mul" and len(factors) < _MOST_FACTORS:
         node, factor = node.args
         factors.append(factor)

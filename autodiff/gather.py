@@ -35,7 +35,7 @@ from te.index.simplify import (
     simplify,
     simplify_all,
 )
-from te.ir.nodes import FALSE, ZERO, Node, reads_data, rewrite, variable, walk
+from te.ir.nodes import FALSE, Node, reads_data, rewrite, variable, walk
 from te.ir.primitives import apply, conjoin, conjuncts, rebuild
 from te.ir.stages import Write
 from te.ir.work import work
@@ -73,6 +73,13 @@ def _is_dearer(inverse: Write, write: Write, elements: int) -> bool:
         return True
     spare = elements * (2 + len(conjuncts(inverse.guard)))
     return work([inverse]) > _MOST_OVERHEAD * work([write]) + spare
+
+
+def _is_zero(poly: Poly) -> Node:
+    """The condition, with no minus sign on either side."""
+    plus = Poly({monomial: c for monomial, c in poly.terms.items() if c > 0})
+    sides = sorted([plus, plus - poly], key=lambda side: side.constant is not None)
+    return apply("eq", *map(normal, sides))
 
 
 @dataclass
@@ -151,7 +158,7 @@ class _System:
         self.domain = self.domain._replace(values=tuple(values))
         slopes, rest = self._linear(Poly.of(equation))
         if not slopes:
-            self._require(apply("eq", equation, ZERO))
+            self._require(_is_zero(Poly.of(equation)))
             return
         if short := [axis for axis in slopes if length(axis) == 1]:
             self._add_equation(Poly.of(equation))
@@ -210,7 +217,7 @@ class _System:
         period, spacing = stride // common, dilation // common
         goal = -equation.split(long)[1].split(short)[1] - Poly.of(short.args[0]) * dilation
         goal = goal * (1 if common > 0 else -1)
-        self._require(apply("eq", normal(remainder(goal, abs(common))), ZERO))
+        self._require(_is_zero(remainder(goal, abs(common))))
         goal = quotient(goal, abs(common))
         first = remainder(goal * pow(spacing, -1, period), period)
         turns = variable(short.data.name, 0, normal(ceil_quotient(length(short), period)))

@@ -5,7 +5,7 @@ would take more memory than the stage's own tensors, as a pairwise value would, 
 share it stay together in one nest.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from te.index.domains import nominal_points, used_axes
@@ -91,13 +91,21 @@ class Sharing:
         together: list[Write] = []
         for group, shared in _groups(writes):
             storable = all(self._is_storable(node, axes) for node, axes in shared.items())
-            if not shared:
+            if not shared or (_is_better_repeated(group, shared) and all(map(can_gather, group))):
                 alone += group
             elif storable and all(map(can_gather, group)):
                 alone += self._store(group, shared)
             else:
                 together += group
-        return alone, together
+        loops = {(write.tensor, write.axes) for write in together}
+        joining = [w for w in alone if (w.tensor, w.axes) in loops and not can_gather(w)]
+        return [write for write in alone if write not in joining], together + joining
+
+
+def _is_better_repeated(group: Sequence[Write], shared: Iterable[Node]) -> bool:
+    """Two gathers into one tensor make one pass, which storing their values would make two."""
+    pair = len(group) == 2 and group[0].tensor is group[1].tensor
+    return pair and not any(map(has_reduction, shared))
 
 
 def _groups(writes: Sequence[Write]) -> list[tuple[list[Write], dict[Node, tuple[Node, ...]]]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from te.ir.nodes import TRUE, Node, is_const
+from te.ir.nodes import TRUE, Node, is_const, reads_data
 from te.ir.primitives import apply, conjoin, conjuncts, disjoin, where
 from te.ir.reductions import reduce_over
 
@@ -41,7 +41,7 @@ class Term(NamedTuple):
 
 def may_be_empty(axis: Node) -> bool:
     """Whether a loop can be empty at some points and not at others."""
-    return len(axis.free) > 1 or any(bound.op == "load" for bound in axis.args)
+    return len(axis.free) > 1 or any(map(reads_data, axis.args))
 
 
 def product(adjoint: Node, factor: Node, gated: bool) -> Node:

@@ -87,21 +87,23 @@ def _recombined(poly: Poly) -> Poly:
     def divisions(p: Poly) -> int:
         return sum(atom.op in ("floordiv", "mod") for atom in p.atoms())
 
-    def expanded(p: Poly, atom: Node) -> Poly:
-        slope, rest = p.split(atom)
-        top, bottom = atom.args
-        return rest + slope * (Poly.of(top) - quotient(top, bottom) * bottom)
-
-    remainders = [
-        atom
-        for atom in poly.atoms()
-        if atom.op == "mod" and atom.dtype == INDEX and _is_positive(atom.args[1], atom.args[0])
-    ]
     everything = poly
-    for atom in remainders:
-        everything = expanded(everything, atom)
-        poly = min(poly, expanded(poly, atom), key=divisions)
+    for atom in _remainders(poly):
+        everything = _expanded(everything, atom)
+        poly = min(poly, _expanded(poly, atom), key=divisions)
     return min(poly, everything, key=divisions)
+
+
+def _remainders(poly: Poly) -> list[Node]:
+    atoms = (atom for atom in poly.atoms() if atom.op == "mod" and atom.dtype == INDEX)
+    return [atom for atom in atoms if _is_positive(atom.args[1], atom.args[0])]
+
+
+def _expanded(poly: Poly, atom: Node) -> Poly:
+    """`poly` with the remainder `atom` written as `a - b * (a // b)`."""
+    slope, rest = poly.split(atom)
+    top, bottom = atom.args
+    return rest + slope * (Poly.of(top) - quotient(top, bottom) * bottom)
 
 
 def _is_positive(divisor: Value, beside: Value) -> bool:
@@ -145,6 +147,13 @@ def quotient(dividend: Value, divisor: Value) -> Poly:
     step = bottom.constant
     if step is not None and (common := _common_factor(rest, step)):
         return whole + quotient(common[1], step // common[0])
+    lo, hi = rest.range()
+    if step is not None and hi == lo + 1 and hi % step == 0:
+        return whole + rest - lo + lo // step
+    for atom in _remainders(rest):  # (a - a % b) // b
+        exactly, left_over = _expanded(rest, atom).divide(bottom)
+        if not left_over.terms and not may_wrap(exactly.node()):
+            return whole + exactly
     inner = rest.node()
     if inner.op == "floordiv" and _is_positive(inner.args[1], inner.args[0]):
         product = bottom * inner.args[1]
