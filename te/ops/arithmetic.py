@@ -1,0 +1,114 @@
+"""Element-wise arithmetic, comparison and selection, which broadcast as in NumPy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import te
+from te.broadcasting import elementwise
+from te.expr import Expr, Scalar, as_expr, operate
+from te.ir import dtypes
+from te.ops.arguments import as_integer, as_tensor, operator
+from te.tensor import Tensor
+
+Operand = Any  # a tensor, an array, or a number, which takes the dtype that it meets
+
+
+def pointwise(name: str, function: Callable[..., Any], *operands: Operand) -> Tensor:
+    """`function` of the broadcast elements of the operands, each given as an expression."""
+    items = [
+        as_expr(x) if isinstance(x, Expr | Scalar) else as_tensor(x, f"An operand of {name}")
+        for x in operands
+    ]
+    return elementwise(function, *items, name=name)
+
+
+def _named(function: Callable[..., Tensor], name: str, meaning: str) -> Callable[..., Tensor]:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = meaning
+    return operator(function)
+
+
+def _unary(name: str, meaning: str, primitive: str | None = None) -> Callable[..., Tensor]:
+    def function(x: Tensor) -> Tensor:
+        return pointwise(name, lambda value: operate(primitive or name, value), x)
+
+    return _named(function, name, meaning)
+
+
+def _binary(name: str, meaning: str, element: Callable[..., Any]) -> Callable[..., Tensor]:
+    def function(a: Operand, b: Operand) -> Tensor:
+        return pointwise(name, element, a, b)
+
+    return _named(function, name, meaning)
+
+
+log = _unary("log", "The natural logarithm.")
+sqrt = _unary("sqrt", "The square root.")
+exp = _unary("exp", "e to the power x.")
+sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)).")
+tanh = _unary("tanh", "The hyperbolic tangent.")
+floor = _unary("floor", "Round down.")
+ceil = _unary("ceil", "Round up.")
+trunc = _unary("trunc", "Round towards zero.")
+abs = _unary("abs", "The absolute value.")
+negative = _unary("negative", "-x.", "neg")
+
+add = _binary("add", "a + b.", lambda a, b: a + b)
+subtract = _binary("subtract", "a - b.", lambda a, b: a - b)
+multiply = _binary("multiply", "a * b.", lambda a, b: a * b)
+divide = _binary("divide", "a / b, as a float.", lambda a, b: a / b)
+mod = _binary("mod", "The remainder of a / b, with the sign of b.", lambda a, b: a % b)
+power = _binary("power", "a to the power b.", lambda a, b: a**b)
+maximum = _binary("maximum", "The greater of a and b, or NaN.", lambda a, b: te.max(a, b))
+minimum = _binary("minimum", "The lesser of a and b, or NaN.", lambda a, b: te.min(a, b))
+left_shift = _binary("left_shift", "a << b, for integers.", lambda a, b: a << b)
+right_shift = _binary("right_shift", "a >> b, for integers.", lambda a, b: a >> b)
+equal = _binary("equal", "a == b.", lambda a, b: a == b)
+not_equal = _binary("not_equal", "a != b.", lambda a, b: a != b)
+greater = _binary("greater", "a > b.", lambda a, b: a > b)
+greater_equal = _binary("greater_equal", "a >= b.", lambda a, b: a >= b)
+less = _binary("less", "a < b.", lambda a, b: a < b)
+less_equal = _binary("less_equal", "a <= b.", lambda a, b: a <= b)
+
+
+@operator
+def round(x: Tensor, decimals: int = 0) -> Tensor:
+    """Round to a number of decimal places, and halves to even."""
+    decimals = as_integer(decimals, "The decimals of round")
+    if not decimals or (decimals > 0 and not dtypes.is_float(x.dtype)):
+        return pointwise("round", te.round, x)
+    scale = float(np.power(10.0, np.abs(decimals)))
+
+    def rounded(value: Expr) -> Any:
+        whole = te.round(value * scale) / scale if decimals > 0 else te.round(value / scale) * scale
+        return whole.astype(x.dtype)
+
+    return pointwise("round", rounded, x)
+
+
+@operator
+def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    """`a` where the condition holds, else `b`. Either may be a number."""
+    return pointwise("where", te.if_then_else, condition, a, b)
+
+
+@operator
+def clip(x: Tensor, a_min: Operand = None, a_max: Operand = None) -> Tensor:
+    """Limit x to a range, of which either end may be None. At a bound the gradient goes to x."""
+    bounds = {end: at for end, at in (("min", a_min), ("max", a_max)) if at is not None}
+
+    def clipped(value: Expr, *limits: Expr) -> Any:
+        for end, limit in zip(bounds, limits, strict=True):
+            beyond = value < limit if end == "min" else value > limit
+            value = te.if_then_else(beyond | te.isnan(limit), limit, value)
+        return value
+
+    return pointwise("clip", clipped, x, *bounds.values())
+
+
+@operator
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    """x in another dtype. The gradient passes between floats, and is zero through an integer."""
+    return x.astype(dtype)

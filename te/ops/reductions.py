@@ -1,0 +1,186 @@
+"""Reductions and running totals along numbered axes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import te
+from te.broadcasting import broadcast_read
+from te.ir import dtypes
+from te.ops.arguments import Axes, axes_of, operator
+from te.ops.indexing import Index, Size, compute, over, product, replaced, without
+from te.ops.reshaping import along, reshaped
+from te.ops.shapes import require_broadcastable
+from te.tensor import Tensor
+
+
+def reduced_shape(x: Tensor, axes: Sequence[int], keepdims: bool) -> tuple[Size, ...]:
+    ones = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+    return ones if keepdims else without(x.shape, axes)
+
+
+def reduced(
+    x: Tensor, axis: Axes, keepdims: bool, name: str, body: Callable[[Index, list[Any]], Any]
+) -> Tensor:
+    """`body(index into x, reduce axes)` at each position on the other axes."""
+    axes = sorted(axes_of(x, axis))
+
+    def element(*index: Any) -> Any:
+        kept = iter(without(index, axes) if keepdims else index)
+        loops = {at: over(x.shape[at], f"r{at}" if len(axes) > 1 else "r") for at in axes}
+        full = tuple(loops[at] if at in loops else next(kept) for at in range(x.ndim))
+        return body(full, list(loops.values()))
+
+    return compute(reduced_shape(x, axes, keepdims), element, name)
+
+
+def _mask(x: Tensor, where: Tensor | None) -> Callable[[Index], Any]:
+    if where is None:
+        return lambda index: None
+    require_broadcastable(where, x.shape)
+    return lambda index: broadcast_read(where, index)
+
+
+def _fold(
+    name: str, x: Tensor, axis: Axes, dtype: Any, keepdims: bool, initial: Any, where: Tensor | None
+) -> Tensor:
+    reducer, mask = getattr(te, name), _mask(x, where)
+
+    def body(index: Index, loops: list[Any]) -> Any:
+        value = x[index] if dtype is None else x[index].astype(dtype)
+        total = reducer(value, axis=loops, where=mask(index), init=initial)
+        return total if dtype is None else total.astype(dtype)
+
+    return reduced(x, axis, keepdims, name, body)
+
+
+@operator
+def sum(
+    x: Tensor,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Tensor | None = None,
+) -> Tensor:
+    """The sum over the given axes, by default all."""
+    return _fold("sum", x, axis, dtype, keepdims, initial, where)
+
+
+@operator
+def prod(
+    x: Tensor,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Tensor | None = None,
+) -> Tensor:
+    """The product over the given axes, by default all."""
+    return _fold("prod", x, axis, dtype, keepdims, initial, where)
+
+
+@operator
+def max(
+    x: Tensor,
+    axis: Axes = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Tensor | None = None,
+) -> Tensor:
+    """The greatest element over the given axes. Ties share the gradient."""
+    return _fold("max", x, axis, None, keepdims, initial, where)
+
+
+@operator
+def min(
+    x: Tensor,
+    axis: Axes = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Tensor | None = None,
+) -> Tensor:
+    """The least element over the given axes. Ties share the gradient."""
+    return _fold("min", x, axis, None, keepdims, initial, where)
+
+
+@operator
+def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """log(sum(exp(x))) over the given axes, without overflow."""
+    return _fold("logsumexp", x, axis, None, keepdims, None, None)
+
+
+@operator
+def mean(
+    x: Tensor,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    where: Tensor | None = None,
+) -> Tensor:
+    """The average over the given axes, by default all. That of integers is float64."""
+    default = x.dtype if dtypes.is_float(x.dtype) else "float64"
+    dtype, mask = dtypes.as_dtype(default if dtype is None else dtype), _mask(x, where)
+    count = product(x.shape[at] for at in axes_of(x, axis))
+
+    def body(index: Index, loops: list[Any]) -> Any:
+        total = te.sum(x[index].astype(dtype), loops, mask(index))
+        return (total / (count if where is None else te.sum(1, loops, mask(index)))).astype(dtype)
+
+    return reduced(x, axis, keepdims, "mean", body)
+
+
+def _first_best(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    lines, at = along(x, axis)
+    best = reduced(lines, at, keepdims, name, lambda i, loops: getattr(te, name)(lines[i], loops))
+    return best if axis is not None else reshaped(best, [1] * (x.ndim * bool(keepdims)), name)
+
+
+@operator
+def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The first position of the greatest element along an axis, or in x as if flat."""
+    return _first_best("argmax", x, axis, keepdims)
+
+
+@operator
+def argmin(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The first position of the least element along an axis, or in x as if flat."""
+    return _first_best("argmin", x, axis, keepdims)
+
+
+@operator
+def collapse_sum_like(x: Tensor, like: Tensor) -> Tensor:
+    """x summed down to the shape of `like`: the transpose of broadcasting."""
+    require_broadcastable(like, x.shape)
+    aligned = [None] * (x.ndim - like.ndim) + list(like.shape)
+    axes = [axis for axis, extent in enumerate(x.shape) if aligned[axis] != extent]
+    return reshaped(sum(x, axes), like.shape, "collapse_sum_like")
+
+
+def _running(name: str, x: Tensor, axis: int | None, dtype: Any, reverse: bool) -> Tensor:
+    x, at = along(x, axis)
+    default = x.dtype if dtypes.is_float(x.dtype) or x.dtype == "uint64" else "int64"
+    dtype = dtypes.as_dtype(default if dtype is None else dtype)
+    working, is_sum = dtypes.computed_as(dtype), name == "cumsum"
+
+    def step(out: Tensor, *index: Any) -> Any:
+        before = out[replaced(index, at, index[at] + (1 if reverse else -1))]
+        value = x[index].astype(dtype).astype(working)
+        return before + value if is_sum else before * value
+
+    result = te.scan(x.shape, step, 0 if is_sum else 1, at, bool(reverse), working, name)
+    return result if working == dtype else result.astype(dtype)
+
+
+@operator
+def cumsum(x: Tensor, axis: int | None = None, dtype: Any = None, reverse: bool = False) -> Tensor:
+    """The running sum along an axis, or along x as if flat."""
+    return _running("cumsum", x, axis, dtype, reverse)
+
+
+@operator
+def cumprod(x: Tensor, axis: int | None = None, dtype: Any = None, reverse: bool = False) -> Tensor:
+    """The running product along an axis, or along x as if flat."""
+    return _running("cumprod", x, axis, dtype, reverse)

@@ -1,0 +1,181 @@
+"""Images read at other positions: resizing, and sampling on a grid."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import te
+from te.expr import Expr
+from te.ops.arguments import (
+    as_extent,
+    as_float,
+    as_pair,
+    at_least_float32,
+    operator,
+    require_choice,
+)
+from te.ops.images import Image, batch_optional
+from te.ops.indexing import (
+    Size,
+    as_size,
+    compute,
+    exact_quotient,
+    greatest,
+    inside,
+    replaced,
+)
+from te.tensor import Tensor
+
+_MODES = ("nearest", "bilinear")
+_FINEST_SCALE = 10**6  # the largest denominator of a scale, which keeps positions in integers
+
+
+def _resampled(
+    x: Tensor, axis: int, size: Size, scale: tuple[Size, Size], mode: str, align_corners: bool
+) -> Tensor:
+    """One axis brought to `size`, at `scale[0]` new elements for every `scale[1]` old ones.
+
+    Positions are exact fractions, so that no size rounds to the wrong neighbour.
+    """
+    extent, (new, old) = x.shape[axis], scale
+    if extent == 0 and size != 0:
+        raise ValueError(f"Cannot resize the empty axis {axis} of {x.name} {x.shape}.")
+    if align_corners:
+        new, old = greatest(size - 1, 1), extent - 1
+
+    def element(*index: Any) -> Any:
+        def at(position: Any) -> Expr:
+            return x[replaced(index, axis, te.min(position, extent - 1))]
+
+        i = index[axis]
+        if mode == "nearest":
+            return at((2 * i * old + new) // (2 * new) if align_corners else i * old // new)
+        place = 2 * i * old if align_corners else te.max((2 * i + 1) * old - new, 0)
+        low, weight = place // (2 * new), place % (2 * new) / (2 * new)
+        return at(low) * (1 - weight) + at(low + 1) * weight
+
+    return compute(replaced(x.shape, axis, size), element, "resize")
+
+
+def _resized(
+    image: Image,
+    sizes: Sequence[Size],
+    scales: Sequence[tuple[Size, Size]],
+    mode: str,
+    align_corners: bool,
+) -> Tensor:
+    require_choice(mode, "The mode of resizing", _MODES)
+    x = image.tensor if mode == "nearest" else as_float(image.tensor)
+    # Columns first: the pass along rows, which reads contiguously, then does the larger part.
+    for letter, size, scale in zip("WH", sizes[::-1], scales[::-1], strict=True):
+        x = _resampled(x, image.layout.index(letter), size, scale, mode, align_corners)
+    return x
+
+
+@operator
+@batch_optional
+def resize(
+    x: Tensor, size: Any, mode: str = "bilinear", align_corners: bool = False, layout: str = "NCHW"
+) -> Tensor:
+    """Images brought to `size`, (height, width), by "nearest" or "bilinear" interpolation."""
+    image, role = Image.of(x, layout, "resize"), "The size of resize"
+    sizes = [as_extent(extent, role) for extent in as_pair(size, role)]
+    scales = [
+        (factor, 1) if (factor := exact_quotient(new, old)) is not None else (new, old)
+        for new, old in zip(sizes, image.sizes[2:], strict=True)
+    ]
+    return _resized(image, sizes, scales, mode, align_corners)
+
+
+@operator
+@batch_optional
+def upsampling(
+    x: Tensor,
+    scale: Any = 2,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    layout: str = "NCHW",
+) -> Tensor:
+    """`resize` by a factor, or by one for height and one for width. Sizes round down."""
+    image, factors = Image.of(x, layout, "upsampling"), as_pair(scale, "The scale of upsampling")
+    if not all(isinstance(f, numbers.Real) and 0 < float(f) < math.inf for f in factors):
+        raise ValueError(f"The scale of upsampling must be a positive number, but is {scale!r}.")
+    scales = [
+        Fraction(float(factor)).limit_denominator(_FINEST_SCALE).as_integer_ratio()
+        for factor in factors
+    ]
+    sizes = [as_size(n * new // old) for n, (new, old) in zip(image.sizes[2:], scales, strict=True)]
+    return _resized(image, sizes, scales, mode, align_corners)
+
+
+def _pixel_position(coordinate: Expr, extent: Size, padding_mode: str, align_corners: bool) -> Any:
+    """From -1 .. 1 to pixels, brought inside the image unless it is padded with zeros."""
+    first, length = (0.0, extent - 1) if align_corners else (-0.5, extent)
+    place = (coordinate + 1) / 2 * length
+    if padding_mode == "reflection":
+        folded = length - te.abs(place % (2 * length) - length)
+        place = te.if_then_else(length > 0, folded, 0)
+    place = place + first
+    if padding_mode == "zeros":
+        return place
+    return te.if_then_else(place <= 0, 0, te.if_then_else(place >= extent - 1, extent - 1, place))
+
+
+def _neighbours(place: Expr, extent: Size, mode: str) -> list[tuple[Any, Any]]:
+    """The (index, weight) of each pixel that a position draws on."""
+
+    def as_index(whole: Expr) -> Any:
+        # Far enough out that both neighbours miss the image, near enough that nothing overflows.
+        return te.if_then_else((whole >= -1) & (whole <= extent), whole, -2).astype("int64")
+
+    if mode == "nearest":
+        return [(as_index(te.round(place)), 1)]
+    low = te.floor(place)
+    return [(as_index(low), 1 - (place - low)), (as_index(low) + 1, place - low)]
+
+
+@operator
+@at_least_float32
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+) -> Tensor:
+    """Images or volumes read at the positions in `grid`, which run from -1 to 1, x first.
+
+    `mode` is "bilinear" or "nearest", and `padding_mode` "zeros", "border" or "reflection".
+    """
+    require_choice(mode, "The mode of grid_sample", _MODES)
+    require_choice(
+        padding_mode, "The padding_mode of grid_sample", ("zeros", "border", "reflection")
+    )
+    x, grid, extents = as_float(x), as_float(grid), x.shape[2:]
+    if (
+        not extents
+        or grid.ndim < 2
+        or (grid.shape[0], grid.shape[-1]) != (x.shape[0], len(extents))
+    ):
+        raise ValueError(
+            "grid_sample reads (batch, channels, height, width) on a grid of "
+            f"(batch, rows, columns, 2), but got {x.name} {x.shape} and {grid.name} {grid.shape}."
+        )
+
+    def element(n: Any, c: Any, *point: Any) -> Any:
+        choices = []
+        for axis, extent in enumerate(extents):
+            coordinate = grid[(n, *point, len(extents) - 1 - axis)]
+            place = _pixel_position(coordinate, extent, padding_mode, align_corners)
+            choices.append(_neighbours(place, extent, mode))
+        terms = []
+        for corner in itertools.product(*choices):
+            index, weights = zip(*corner, strict=True)
+            pixel = te.if_then_else(te.all(*map(inside, index, extents)), x[(n, c, *index)], 0)
+            terms.append(pixel * math.prod(weights))
+        return sum(terms[1:], terms[0])
+
+    return compute((*x.shape[:2], *grid.shape[1:-1]), element, "grid_sample")
