@@ -1,6 +1,7 @@
 """Parts of a tensor, chosen by slices or by other tensors."""
 
 import itertools
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,6 +35,14 @@ from te.tensor import Tensor
 
 Run = tuple[Size, int, Size]  # start, step, length
 
+_BEYOND_ANY_AXIS = 2**60
+
+
+def _tamed(number: Any) -> Any:
+    """People write sys.maxsize for "to the end", which would overflow in a sum."""
+    is_fixed = isinstance(number, numbers.Integral)
+    return max(-_BEYOND_ANY_AXIS, min(int(number), _BEYOND_ANY_AXIS)) if is_fixed else number
+
 
 def _run(extent: Size, begin: Any, end: Any, step: int = 1) -> Run:
     """What Python's `[begin:end:step]` takes. A bound is clamped only on the side that matters,
@@ -43,7 +52,7 @@ def _run(extent: Size, begin: Any, end: Any, step: int = 1) -> Run:
     def position(bound: Any, default: Size, is_low_end: bool) -> Size:
         if bound is None:
             return default
-        bound, shift = as_size(bound, "A bound of a slice"), int(step < 0)
+        bound, shift = as_size(_tamed(bound), "A bound of a slice"), int(step < 0)
         if is_below(bound, 0):
             return greatest(extent + bound, -shift) if is_low_end else extent + bound
         return bound if is_low_end else least(bound, extent - shift)
@@ -81,7 +90,7 @@ def strided_slice(
         step = 1 if stride is None else as_integer(stride, "A stride of strided_slice")
         if step == 0:
             raise ValueError(f"The stride for axis {axis} of {x.name} cannot be 0.")
-        runs[axis] = _run(x.shape[axis], first, last, step)
+        runs[axis] = _run(x.shape[axis], first, last, _tamed(step))
     return _sliced(x, runs, "strided_slice")
 
 
