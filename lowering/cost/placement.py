@@ -12,6 +12,7 @@ one side, and a select on data runs both.
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -36,16 +37,18 @@ _MOST_PATHS = 16
 
 
 class Condition(NamedTuple):
-    """Tests that all hold. A loose condition lacks some that were too many to keep."""
+    """Tests that all hold. Where they grew too many, only the newest are kept: that is `loose`."""
 
     tests: tuple[Node, ...] = ()
     loose: bool = False
 
-    def also(self, tests: Iterable[Node]) -> Condition:
+    def also(self, tests: list[Node]) -> Condition:
         joined = tuple(dict.fromkeys([*self.tests, *tests]))
         if len(joined) > _MOST_TESTS and not self.loose:
-            joined = tuple(conjuncts(simplify(conjoin(joined[::-1]))))
-        return Condition(joined[:_MOST_TESTS], self.loose or len(joined) > _MOST_TESTS)
+            joined = tuple(conjuncts(simplify(conjoin(joined[::-1]))))[::-1]
+        if self.loose or len(joined) > _MOST_TESTS:
+            return Condition(tuple(tests[:_MOST_TESTS]) or self.tests, True)
+        return Condition(joined)
 
     @staticmethod
     def either(conditions: Iterable[Condition]) -> Condition:
@@ -57,8 +60,18 @@ class Condition(NamedTuple):
             return min(widest, key=lambda option: option.loose)
         if len(options) > _MOST_PATHS:
             return Condition(tuple(test for test in options[0].tests if test in shared), True)
+        for first, second in itertools.combinations(options, 2):
+            common = tuple(test for test in first.tests if test in second.tests)
+            one, other = ([t for t in side.tests if t not in common] for side in (first, second))
+            if not one or not other or _are_opposite(one, other) or _are_opposite(other, one):
+                rest = (option for option in options if option not in (first, second))
+                return Condition.either([Condition(common, first.loose or second.loose), *rest])
         tests = conjuncts(disjoin(conjoin(option.tests) for option in options))
         return Condition(tuple(tests), any(option.loose for option in options))
+
+
+def _are_opposite(first: list[Node], second: list[Node]) -> bool:
+    return set(conjuncts(simplify(apply("not", conjoin(first))))) == set(second)
 
 
 @dataclass(eq=False)

@@ -16,11 +16,16 @@ from lowering.cost.constraints import TooHard, independent_groups
 from lowering.cost.formula import Formula, floor, maximum, minimum, product
 from lowering.cost.intervals import Intervals
 from lowering.cost.periods import shortest
+from lowering.cost.residues import by_residue
 from lowering.cost.summation import Sum, closed_form, is_linear
 from te.index.polynomial import Poly
 from te.index.ranges import value_range
 from te.ir.nodes import ONE, TRUE, Node, reads_data, walk
 from te.ir.primitives import conjuncts
+
+# The search for a closed form gets fewer steps after each failure, so that a program with
+# thousands of tangled guards is still counted quickly.
+_MOST_STEPS, _FEWEST_STEPS = 3000, 100
 
 Subscript = tuple[Node, Node]  # an index, and the extent that it must stay below
 
@@ -58,6 +63,7 @@ class PointCounter:
         self._sizes = sizes
         self._extents = Intervals(sizes)
         self._counted: dict[object, Count] = {}
+        self._steps = _MOST_STEPS
 
     def points(
         self,
@@ -116,18 +122,20 @@ class PointCounter:
         slacks = [slack for test in tests for slack in intervals.slacks(test)]
         factors = tuple(map(intervals.most, weights))
         for kept in (slacks, list(filter(is_linear, slacks)), []):
-            total = _solved(Sum((*bounds, *kept), factors))
+            total = _solved(Sum((*bounds, *kept), factors), self._steps)
             if total is not None:
                 return Count(total, (exact and kept is slacks) or not total)
+            self._steps = max(self._steps * 2 // 3, _FEWEST_STEPS)
         lengths = [_most_trips(axis, axes, self._extents, subscripts).value for axis in axes]
         lengths += map(self._extents.most, weights)
         return Count(product(maximum(length, formula.ZERO) for length in lengths), False)
 
 
 @lru_cache(maxsize=4096)
-def _solved(problem: Sum) -> Formula | None:
+def _solved(problem: Sum, steps: int) -> Formula | None:
     try:
-        return shortest(closed_form(problem))
+        total = by_residue(problem, steps)
+        return shortest(closed_form(problem, steps)) if total is None else total
     except TooHard:
         return None
 

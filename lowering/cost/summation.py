@@ -34,7 +34,6 @@ from lowering.cost.formula import (
     substitution,
 )
 
-_MOST_STEPS = 3000
 _TERMS_IN_A_STEP = 8
 _MOST_DEPTH = 150
 _MOST_ATOMS = 200  # in a formula, past which a simple bound is of more use
@@ -84,14 +83,16 @@ class _Bounds(NamedTuple):
         return range(max(lows), min(highs) + 1) if lows and highs else None
 
 
-def closed_form(problem: Sum) -> Formula:
+def closed_form(problem: Sum, steps: int) -> Formula:
     """The sum as a formula in the sizes. Raises TooHard for products of indices and the like."""
-    return _total(problem, (), Budget(_MOST_STEPS), 0)
+    return _total(problem, (), Budget(steps), 0)
 
 
 def _total(problem: Sum, facts: tuple[Formula, ...], budget: Budget, depth: int) -> Formula:
     """The sum, wherever the sizes meet `facts`."""
-    budget.spend(1 + sum(len(factor.terms) for factor in problem.factors) // _TERMS_IN_A_STEP)
+    terms = sum(len(factor.terms) for factor in problem.factors)
+    quotients = sum(atom.kind == "floor" for atom in problem.atoms)
+    budget.spend(1 + (terms + len(problem.slacks) * quotients) // _TERMS_IN_A_STEP)
     if depth > _MOST_DEPTH:
         raise TooHard
     slacks = tightest(problem.slacks)

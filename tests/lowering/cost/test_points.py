@@ -179,6 +179,8 @@ def test_numbers_and_formulas_equal_enumeration(shape):
         (tetrahedron, "n*(n + 1)*(n + 2)/6"),
         (valid_window, "3*Max(0, n - 2)"),
         (border, "2*m + 2*n + 4"),
+        (band, "Piecewise((5*n - 6, n >= 2), (1, n >= 1), (0, True))"),
+        (padded_strided_window, "Max(0, 2*n - floor(n/2) - 1)"),
     ],
 )
 def test_formulas_are_readable(shape, text):
@@ -249,8 +251,10 @@ def random_line(rng, names):
 def test_random_domains(seed):
     rng = random.Random(seed)
     domain = random_domain(rng)
-    formula, exact = count(*domain) if seed % 3 == 0 else (None, False)
+    fixed = {"m": 4} if seed % 2 else {}
+    formula, exact = count(*domain, **fixed) if seed % 3 == 0 else (None, False)
     for sizes in ({"n": rng.randint(0, 3), "m": rng.randint(0, 3)}, {"n": 11, "m": 6}):
+        sizes |= fixed
         expected = enumerated(*domain, **sizes)
         assert count(*domain, **sizes) == (expected, True)
         if formula is not None:
