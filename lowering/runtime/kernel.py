@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import _cffi_backend
@@ -33,6 +33,7 @@ _MOST_PLANS = 512
 
 _ffi: Any = _cffi_backend.FFI()  # cffi.FFI wraps these methods in Python, at twice the cost
 _pointer_to = _ffi.from_buffer
+_pointer_at = functools.partial(_ffi.cast, "void *")
 
 
 def build(
@@ -57,7 +58,7 @@ class Kernel:
         self.entry = load_library(compile_library(self.source), _ENTRY).tegrad_kernel
         self.fault_length = 2 + max((len(check.axes) for check in program.checks), default=0)
         self._single, self._optimize = single, optimize
-        self._constants = [_pointer_to(tensor.data) for tensor in program.constants]
+        self.constants = [_pointer_to(tensor.data) for tensor in program.constants]
         self._trims = [k for k, tensor in enumerate(program.outputs) if tensor.length is not None]
         self._masks = any(tensor.dtype == "bool" for tensor in program.inputs)
         self._unused_fault = None if program.checks else _ffi.new("int64_t[]", self.fault_length)
@@ -83,7 +84,7 @@ class Kernel:
         results = [allocate(shape, dtype) for allocate, shape, dtype in plan.results]
         self._launch(plan, map(as_buffer, arrays) if self._masks else arrays, results)
         if self._trims:
-            self._trim(results)
+            self.trim(results)
         return results[0] if self._single else tuple(results)
 
     def _call_with_care(
@@ -113,7 +114,7 @@ class Kernel:
             if target is not None and target is not results[place]:
                 np.copyto(target, results[place])
                 results[place] = target
-        self._trim(results)
+        self.trim(results)
         return results[0] if self._single else tuple(results)
 
     def plan(self, shapes: Sequence[Shape], sizes: Mapping[Any, int] | None = None) -> Plan:
@@ -124,8 +125,18 @@ class Kernel:
         _remember(self._plans, key, plan)
         return plan
 
-    def _launch(self, plan: Plan, arrays: Any, results: list[Array]) -> None:
-        buffers = [*map(_pointer_to, arrays), *self._constants, *map(_pointer_to, results)]
+    def launch_at(self, plan: Plan, inputs: Iterable[int], results: Iterable[int]) -> None:
+        """Run on the addresses of dense, aligned buffers, which the caller vouches for."""
+        self._launch(plan, inputs, results, _pointer_at)
+
+    def _launch(
+        self,
+        plan: Plan,
+        inputs: Iterable[Any],
+        results: Iterable[Any],
+        pointer: Callable[[Any], Any] = _pointer_to,
+    ) -> None:
+        buffers = [*map(pointer, inputs), *self.constants, *map(pointer, results)]
         fault = self._unused_fault or _ffi.new("int64_t[]", self.fault_length)
         if status := self.entry(buffers, plan.sizes, self.threads, fault):
             raise self.error(status, list(fault))
@@ -135,7 +146,7 @@ class Kernel:
         if status == _OUT_OF_MEMORY:
             return MemoryError(
                 "There is no memory for the intermediate tensors of "
-                f"{_names(self.program.outputs)}. Use smaller inputs, or split the work between calls."
+                f"{_names(self.program.outputs)}. Use smaller inputs, or split the work."
             )
         check = self.program.checks[status - _FIRST_CHECK]
         value, extent, *at = fault
@@ -143,7 +154,8 @@ class Kernel:
         point = ", ".join(f"{axis}={i}" for axis, i in values if axis in check.index.free)
         return check.error(value, extent, point and f" at {point}")
 
-    def _trim(self, results: list[Array]) -> None:
+    def trim(self, results: list[Any]) -> None:
+        """Cut each output whose length depends on the data, and drop the lengths."""
         for place in reversed(self._trims):
             results[place] = results[place][: results.pop()]
 

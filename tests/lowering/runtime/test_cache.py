@@ -19,7 +19,8 @@ from lowering.runtime.loader import load_library
 SCRIPT = """
 from lowering.runtime.compiler import compile_library
 from lowering.runtime.loader import load_library
-print(load_library(compile_library("int answer(void) { return 42; }"), "int answer(void);").answer())
+library = compile_library("int answer(void) { return 42; }")
+print(load_library(library, "int answer(void);").answer())
 """
 
 

@@ -1,0 +1,1 @@
+"""The layer above the compiler: gradient checks, custom operators and framework adapters."""

@@ -1,0 +1,76 @@
+"""What a forward pass saves for its gradient. No kernel is built here."""
+
+import numpy as np
+import pytest
+
+import te
+from autodiff.runtime.operation import Operation
+from te.ir.graph import tensors_of
+from tests.programs import random_program
+
+
+def saved(inputs, output, dtypes=None):
+    operation = Operation(inputs, [output])
+    return [tensor.name for tensor in operation.saving(operation.float_inputs, dtypes).saved]
+
+
+def product(a, b, name):
+    k = te.reduce_axis((0, a.shape[1]))
+    shape = (a.shape[0], b.shape[0])
+    return te.compute(shape, lambda i, j: te.sum(a[i, k] * b[j, k], axis=k), name=name)
+
+
+def row_by(reduce, x, name):
+    k = te.reduce_axis((0, x.shape[1]))
+    return te.compute(x.shape[:1], lambda i: reduce(x[i, k], axis=k), name=name)
+
+
+def test_reductions_are_saved_and_element_wise_stages_are_not():
+    a, b = te.placeholder((50, 40)), te.placeholder((60, 40))
+    y = row_by(te.sum, te.sin(te.exp(product(a, b, "score"))), "y")
+    assert saved([a, b], y) == ["score"]
+    assert saved([a, b], y, frozenset(["float16"])) == []
+    assert saved([a, b], product(a, b, "linear")) == []
+
+
+def test_an_output_that_the_gradient_reads_is_saved():
+    x = te.placeholder((9,))
+    assert saved([x], te.scan(x.shape, lambda h, t: h[t - 1] * x[t] + 1, name="h")) == ["h"]
+
+
+@pytest.mark.parametrize("sizes", [(500, 400, 3), ("n", "m", 3), ("n", "m", "d"), ("n", 400, 3)])
+def test_a_pairwise_tensor_is_never_saved(sizes):
+    n, m, d = (te.var(size) if isinstance(size, str) else size for size in sizes)
+    a, b = te.placeholder((n, d)), te.placeholder((m, d))
+    total = row_by(te.sum, te.exp(product(a, b, "pairs")), "total")
+    assert saved([a, b], te.log(total) * 2) == ["total"]
+
+
+def test_a_maximum_is_saved_only_with_the_rounded_values_that_it_compared():
+    x = te.placeholder((50, 40))
+    rounded = te.compute(x.shape, lambda i, j: x[i, j] * 0.1 + 1, name="rounded")
+    assert saved([x], row_by(te.max, x, "peak")) == ["peak"]
+    assert saved([x], row_by(te.max, te.ops.transpose(x), "peak")) == ["peak"]
+    assert saved([x], row_by(te.max, te.ops.transpose(rounded), "peak")) == ["rounded", "peak"]
+    a = te.placeholder((500, 3))
+    assert saved([a], row_by(te.max, product(a, a, "pairs"), "peak")) == []
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_cut_gradient_equals_the_whole_one(seed):
+    program = random_program(seed, dtype="float64")
+    plain = Operation(program.placeholders, program.outputs)
+    if not any(plain.float_inputs) or not any(plain.float_outputs):
+        pytest.skip("nothing to differentiate")
+    forward = plain.saving(plain.float_inputs)
+    backward = forward.pullback(plain.float_inputs, plain.float_outputs)
+    cut, operands = backward.cut()
+    assert not set(tensors_of(cut)) & set(forward.saved)
+
+    results = te.evaluate(forward.results, program.feed, program.sizes)
+    heads = [np.cos(y) for y, real in zip(results, plain.float_outputs, strict=False) if real]
+    arrays = [*program.arrays, *heads, *(results[place] for place in forward.saved_places)]
+    feed = dict(zip(operands, arrays, strict=True))
+    expected = te.evaluate(backward.outputs, feed, program.sizes)
+    for one, other in zip(te.evaluate(cut, feed, program.sizes), expected, strict=True):
+        np.testing.assert_array_equal(one, other)
