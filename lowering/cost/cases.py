@@ -16,7 +16,7 @@ from lowering.cost.formula import (
     substitution,
 )
 
-_MOST_STEPS = 600
+_MOST_STEPS = 300
 _MOST_CHOICES = 100
 _THICKEST_CASE = 4  # values of a slack at which two cases are compared one by one
 

@@ -26,6 +26,7 @@ from te.ir.primitives import conjuncts
 # The search for a closed form gets fewer steps after each failure, so that a program with
 # thousands of tangled guards is still counted quickly.
 _MOST_STEPS, _FEWEST_STEPS = 3000, 100
+_MOST_ATOMS = 200  # in a formula, past which a simple bound is of more use
 
 Subscript = tuple[Node, Node]  # an index, and the extent that it must stay below
 
@@ -134,10 +135,12 @@ class PointCounter:
 @lru_cache(maxsize=4096)
 def _solved(problem: Sum, steps: int) -> Formula | None:
     try:
-        total = by_residue(problem, steps)
-        return shortest(closed_form(problem, steps)) if total is None else total
+        if (total := by_residue(problem, steps)) is not None:
+            return total
+        total = closed_form(problem, steps)
     except TooHard:
         return None
+    return shortest(total) if len(total.all_atoms) <= _MOST_ATOMS else None
 
 
 def _most_trips(

@@ -36,7 +36,8 @@ from lowering.cost.formula import (
 
 _TERMS_IN_A_STEP = 8
 _MOST_DEPTH = 150
-_MOST_ATOMS = 200  # in a formula, past which a simple bound is of more use
+_MOST_ATOMS = 1500
+_MOST_NESTING = 40  # of atoms, since rewriting and printing them recurses
 _MOST_CASES = 32  # values or remainders of one index that are treated one by one
 
 
@@ -111,7 +112,8 @@ def _total(problem: Sum, facts: tuple[Formula, ...], budget: Budget, depth: int)
         )
         totals = [_total(case, facts, budget, depth + 1) for case in _simpler(piece, facts)]
         result *= Formula.sum(totals)
-        if len(result.all_atoms) > _MOST_ATOMS:
+        atoms = result.all_atoms
+        if len(atoms) > _MOST_ATOMS or any(atom.depth > _MOST_NESTING for atom in atoms):
             raise TooHard
         if not result:
             return ZERO

@@ -2,9 +2,12 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 import sympy
 
+import autodiff
+import te
 from lowering import estimate_performance
 from lowering.cost.placement import Condition, place
 from lowering.cost.work import Work, lines_of
@@ -12,7 +15,7 @@ from te.ir.interpreter import Interpreter, Points
 from te.ir.primitives import conjoin
 from te.ir.stages import Nest
 from te.ir.views import plain_stages
-from tests.programs import random_program
+from tests.programs import Program, random_program
 
 
 def listed(program):
@@ -57,3 +60,26 @@ def test_formulas_give_the_numbers(seed):
             assert value >= getattr(numbers, line)
         elif line not in formulas.upper_bounds:
             assert value == getattr(numbers, line)
+
+
+@pytest.mark.parametrize(("stride", "dilation", "taps"), [(2, 1, 3), (2, 1, 7), (3, 2, 3)])
+def test_gradients_of_strided_convolutions_are_exact(stride, dilation, taps):
+    n, k, pad = te.var("n"), te.reduce_axis((0, taps)), dilation * (taps // 2)
+    x, w = te.placeholder((n,)), te.placeholder((taps,))
+
+    def window(o):
+        at = stride * o + dilation * k - pad
+        return te.sum(x[at] * w[k], axis=k, where=te.all(at >= 0, at < n))
+
+    y = te.compute(((n + stride - 1) // stride,), window)
+    head = te.placeholder(y.shape)
+    gradients = list(autodiff.differentiate(y, [x, w], head))
+    formulas = estimate_performance(gradients)
+    assert formulas.exact
+    for size in (0, 1, 4, 23):
+        arrays = [np.ones(length) for length in (size, taps, -(-size // stride))]
+        program = Program(gradients, [x, w, head], arrays, {"n": size})
+        expected = sum(listed(program), Counter())
+        for line in ("iterations", "multiplications"):
+            assert getattr(formulas, line).subs("n", size) == expected[line]
+            assert getattr(estimate_performance(gradients, {n: size}), line) == expected[line]

@@ -289,3 +289,21 @@ def test_bad_sizes(sizes, error, message):
 def test_an_array_is_not_a_thing_to_estimate():
     with pytest.raises(TypeError, match="The things to estimate must be te tensors"):
         estimate_performance(np.ones(3))
+
+
+def test_a_node_on_both_sides_of_many_selects_runs_everywhere():
+    x = te.placeholder((50,))
+
+    def body(i):
+        value = x[i]
+        for period in range(2, 42):
+            value = te.if_then_else((i % period == 0) & (i > 3), value * 3, te.sin(value))
+        return value
+
+    assert exactly(te.compute((50,), body)) == (50, 40 * 50 + 40 * 50, 50)
+
+
+def test_views_are_not_stored():
+    x = te.placeholder((4, 9))
+    flipped = te.compute((9, 4), lambda i, j: x[j, i])
+    assert exactly(te.compute((9, 4), lambda i, j: te.exp(flipped[i, j]))) == (36, 36, 36)
