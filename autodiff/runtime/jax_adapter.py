@@ -36,6 +36,14 @@ def call(tracer: Tracer, structure: Structure, values: Sequence[Any]) -> Any:
 
 
 def _bind(operation: Operation, operands: Sequence[Any]) -> list[Any]:
+    # Under shard_map, an operand that all devices share must be marked as varying with the others.
+    # The transpose of that mark is what sums its gradient over the devices.
+    varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
+    if everywhere := frozenset().union(*varying):
+        operands = [
+            jax.lax.pcast(operand, tuple(sorted(everywhere - own)), to="varying")
+            for operand, own in zip(operands, varying, strict=True)
+        ]
     return list(_primitive.bind(*operands, operation=operation))  # type: ignore[no-untyped-call]
 
 
@@ -44,7 +52,9 @@ def _run_now(*arrays: Any, operation: Operation) -> Any:
         for device in array.devices() if isinstance(array, jax.Array) else ():
             if device.platform != "cpu":
                 raise ValueError(f"An argument is on {device}, but {_ONLY_CPU}")
-    return jax.device_put(list(operation.kernel(*map(np.asarray, arrays))), _first_cpu())
+    pairs = zip(arrays, operation.inputs + operation.known, strict=True)
+    results = operation.kernel(*[np.asarray(array, tensor.dtype) for array, tensor in pairs])
+    return jax.device_put(list(results), _first_cpu())
 
 
 def _first_cpu() -> Any:
@@ -53,8 +63,11 @@ def _first_cpu() -> Any:
 
 def _result_types(*operands: Any, operation: Operation) -> list[Any]:
     shapes = operation.result_shapes(operand.shape for operand in operands)
-    pairs = zip(shapes, operation.results, strict=True)
-    return [jax.core.ShapedArray(shape, np.dtype(tensor.dtype)) for shape, tensor in pairs]
+    whole = jax.NamedSharding(jax.sharding.get_abstract_mesh(), jax.P())
+    return [
+        operands[0].update(shape=shape, dtype=np.dtype(t.dtype), weak_type=False, sharding=whole)
+        for shape, t in zip(shapes, operation.results, strict=True)
+    ]
 
 
 def _lower(context: Any, *operands: Any, operation: Operation) -> Any:

@@ -56,6 +56,8 @@ def _are_ordinary(tensors: Sequence[torch.Tensor]) -> bool:
 
 def _apply(operation: Operation, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
     """The results of `operation`, recorded for whichever transforms are at work."""
+    if torch._C._get_tracing_state():  # torch.jit.trace cannot store a function of Python's
+        return _run(operation, tensors)
     count = len(operation.results)
     wanted = tuple([tensor.requires_grad for tensor in tensors[: len(operation.inputs)]])
     recording = any(wanted) and torch.is_grad_enabled()
@@ -74,7 +76,7 @@ def _run(operation: Operation, tensors: Sequence[torch.Tensor]) -> tuple[torch.T
     if _are_ordinary(tensors):
         return tuple(_launch(operation, tensors))
     _traced.setdefault(operation.fingerprint, operation)
-    return tuple(_opaque_call([tensor.detach() for tensor in tensors], operation.fingerprint))
+    return tuple(_opaque_call(list(tensors), operation.fingerprint))
 
 
 def _launch(operation: Operation, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -132,18 +134,31 @@ def _derive(
     return _apply(derivative, [*saved[:count], *seeds, *saved[count:]])
 
 
+def _gradients(ctx: Any, heads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+    operation: Operation = ctx.operation
+    wanted = tuple(needed[: len(operation.inputs)])
+    pairs = zip(heads, operation.float_outputs, strict=False)
+    seeded = tuple([real and head is not None for head, real in pairs])
+    if not any(seeded) or not any(wanted):
+        return [None] * len(needed)
+    seeds = list(itertools.compress(heads, seeded))
+    gradients = _derive(operation.pullback(wanted, seeded), ctx.saved_tensors, seeds)
+    return [*spread(gradients, wanted), *[None] * len(operation.known)]
+
+
+# An exported graph calls the library op with no autograd function around it.
+_opaque_call.register_autograd(
+    lambda ctx, heads: (_gradients(ctx, heads, ctx.needs_input_grad[0]), None),
+    setup_context=lambda ctx, inputs, output: _remember(
+        ctx, (_traced[inputs[1]], *inputs[0]), output
+    ),
+)
+
+
 class _Rules(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *heads: Any) -> tuple[Any, ...]:
-        operation: Operation = ctx.operation
-        wanted = ctx.needs_input_grad[1 : 1 + len(operation.inputs)]
-        pairs = zip(heads, operation.float_outputs, strict=False)
-        seeded = tuple([real and head is not None for head, real in pairs])
-        if not any(seeded) or not any(wanted):
-            return (None,) * len(ctx.needs_input_grad)
-        seeds = list(itertools.compress(heads, seeded))
-        gradients = _derive(operation.pullback(wanted, seeded), ctx.saved_tensors, seeds)
-        return None, *spread(gradients, wanted), *[None] * len(operation.known)
+        return None, *_gradients(ctx, heads, ctx.needs_input_grad[1:])
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:

@@ -62,6 +62,20 @@ def transposed_batch_of_tangents(op, x, w):
     return jax.linear_transpose(jax.vmap(linear), w[None])(op(x, w)[None])[0]
 
 
+def test_shard_map_sums_the_gradient_of_a_shared_operand(run_python):
+    script = """
+        import jax, numpy as np
+        from tests.autodiff.runtime.operators import layer
+        x, w = np.linspace(-1, 2, 24).reshape(8, 3), np.linspace(1, -2, 6).reshape(3, 2)
+        with jax.set_mesh(jax.make_mesh((2,), ("rows",))):
+            sharded = jax.shard_map(layer, in_specs=(jax.P("rows"), jax.P()), out_specs=jax.P("rows"))
+            rows = jax.device_put(x, jax.P("rows"))
+            gradient = jax.jit(jax.grad(lambda w: sharded(rows, w).sum()))(w)
+        print(abs(np.asarray(gradient) - x.T @ np.cosh(x @ w) ** -2).max())
+    """
+    assert float(run_python(script, JAX_NUM_CPU_DEVICES="2", JAX_ENABLE_X64="1")) < 1e-12
+
+
 def test_compiled_code_calls_the_kernel_and_not_python():
     text = jax.jit(jax.grad(lambda w: layer(X[0], w).sum())).lower(W).as_text()
     assert "@tegrad_call" in text and "callback" not in text
@@ -78,7 +92,7 @@ def test_without_x64_wide_outputs_are_narrowed():
     with jax.enable_x64(False):
         gradient = jax.grad(loss, (0, 1), has_aux=True)
         for function in (gradient, jax.jit(gradient)):
-            (dx, dscale), best = function(jnp.asarray(VALUES), jnp.asarray(3.0))
+            (dx, dscale), best = function(VALUES, 3.0)
             assert_allclose(dx, 2 * VALUES + 3 + VALUES.argsort().argsort(), rtol=1e-6)
             assert_allclose(dscale, VALUES.sum(), rtol=1e-6)
             assert_array_equal(best, np.array(3, "int32"), strict=True)

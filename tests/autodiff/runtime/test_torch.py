@@ -116,6 +116,17 @@ def test_a_length_that_depends_on_data_works_only_eagerly():
         func.vmap(positions)(X)
 
 
+@pytest.mark.parametrize(
+    "capture", [lambda m, x: torch.export.export(m, x).module(), torch.jit.trace]
+)
+def test_a_captured_graph_keeps_its_gradient(capture):
+    class Model(torch.nn.Module):
+        def forward(self, x, w):
+            return layer(x, w) + x[:, :2]
+
+    assert_close(gradients(capture(Model(), (-X, -W)), X, W), gradients(Model(), X, W))
+
+
 def test_a_graph_from_another_process_is_refused():
     layer(X, W)
     with pytest.raises(RuntimeError, match="traced in another process"):
