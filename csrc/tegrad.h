@@ -29,11 +29,19 @@ static inline void *tg_allocate(int64_t count, int64_t item_size) {
     return aligned_alloc(line, bytes ? (bytes + line - 1) / line * line : line);
 }
 
+/* A count of elements, rounded up so that threads' parts of an array share no cache line. */
+static inline int64_t tg_padded(int64_t count) { return (count + 63) & -64; }
+
 #ifdef _OPENMP
 #include <omp.h>
+/* Threads take a few steps at a time, which evens out slow cores and uneven steps. */
+#define TG_PRAGMA(text) _Pragma(#text)
+#define TG_PARALLEL_FOR(steps, condition) \
+    TG_PRAGMA(omp parallel for num_threads(threads) schedule(dynamic, (steps) / threads / 16 + 1) condition)
 static inline int tg_thread(void) { return omp_get_thread_num(); }
 static inline int tg_default_threads(void) { return omp_get_max_threads(); }
 #else
+#define TG_PARALLEL_FOR(steps, condition)
 static inline int tg_thread(void) { return 0; }
 static inline int tg_default_threads(void) { return 1; }
 #endif

@@ -1,5 +1,17 @@
 """Compile tensors to C, and estimate what they cost."""
 
 from lowering.cost import PerformanceEstimate, estimate_performance
+from lowering.loops import Program
+from lowering.pipeline import lower
+from lowering.runtime.compiler import CompileError
+from lowering.runtime.kernel import Kernel, build
 
-__all__ = ["PerformanceEstimate", "estimate_performance"]
+__all__ = [
+    "CompileError",
+    "Kernel",
+    "PerformanceEstimate",
+    "Program",
+    "build",
+    "estimate_performance",
+    "lower",
+]

@@ -1,0 +1,53 @@
+"""Users' text as C identifiers and comments, and dtypes as C types."""
+
+import re
+
+_KEYWORDS = """
+    alignas alignof asm auto bool break case char const constexpr continue default do double else
+    enum extern false float for goto if inline int long nullptr register restrict return short
+    signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
+    union unsigned void volatile while
+    linux unix i386 errno stdin stdout stderr free done buffers sizes threads fault status
+    tegrad_kernel
+"""
+_RESERVED = frozenset(_KEYWORDS.split())
+_RESERVED_FORM = re.compile(r"(tg_|omp_|_|\d).*|[fiu]\d+x\d+|.*_t|[A-Z][A-Z0-9_]+")
+_LONGEST_NAME = 40
+_LONGEST_COMMENT = 12  # lines
+
+_NAMES = {"float16": "f16", "bool": "u8"}
+_STORED_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
+
+
+def identifier(wish: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_]", "_", wish[:_LONGEST_NAME]) or "_"
+    return f"v{name}_" if name in _RESERVED or _RESERVED_FORM.fullmatch(name) else name
+
+
+def comment(lines: tuple[str, ...]) -> list[str]:
+    shown = [*lines[:_LONGEST_COMMENT], *["..."] * (len(lines) > _LONGEST_COMMENT)]
+    escaped = (line.encode("unicode_escape").decode() for line in shown)
+    safe = [re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", line) for line in escaped]
+    text = [f"{' * ' if number else '/* '}{line}" for number, line in enumerate(safe)]
+    return [*text[:-1], f"{text[-1]} */"]
+
+
+def tag(dtype: str) -> str:
+    """As in the names of csrc/: f32, i64, u8."""
+    return _NAMES.get(dtype) or dtype[0] + dtype.lstrip("floatuin")
+
+
+def stored_type(dtype: str) -> str:
+    return _STORED_TYPES.get(dtype, f"{dtype}_t")
+
+
+def vector_tag(dtype: str, lanes: int) -> str:
+    """The suffix of functions on values of `dtype`, and for a vector also its type."""
+    element = "i32" if dtype == "bool" else tag(dtype)
+    return f"{element}x{lanes}" if lanes > 1 else element
+
+
+def value_type(dtype: str, lanes: int) -> str:
+    if lanes > 1:
+        return vector_tag(dtype, lanes)
+    return "int" if dtype == "bool" else stored_type(dtype)

@@ -1,0 +1,158 @@
+"""From tensors to a loop program."""
+
+from collections.abc import Sequence
+
+from lowering.checks import runtime_checks
+from lowering.loops import Allocate, For, Program, descendants, tensors_in
+from lowering.schedule.passes import optimised, plain
+from lowering.statements.body import statements, with_memory
+from lowering.target import Target, host
+from te.ir.graph import checks_of, prune, sizes_of, stages_of, tensors_of
+from te.ir.nodes import load, walk
+from te.ir.stages import Check, Nest, Stage, assign
+from te.tensor import Tensor, as_tensors
+
+MAX_STAGES = 20_000
+MAX_OPERATIONS = 1_000_000
+
+
+def lower(
+    outputs: Tensor | Sequence[Tensor], inputs: Tensor | Sequence[Tensor], optimize: bool = True
+) -> Program:
+    """The loop program that computes `outputs` from `inputs`. Print it to read the loops.
+
+    `optimize=False` gives plain, unfused, serial loops.
+    """
+    wanted, given = as_tensors(outputs, "The outputs"), as_tensors(inputs, "The inputs")
+    return lower_for(host() if optimize else None, wanted, given)
+
+
+def lower_for(target: Target | None, outputs: list[Tensor], inputs: list[Tensor]) -> Program:
+    """`lower` for a given machine, or for none, which gives plain loops."""
+    _require_distinct(inputs)
+    lengths = [tensor.length for tensor in outputs if tensor.length is not None]
+    needed = _stages_between([*outputs, *lengths], inputs)
+    _require_inputs(needed, outputs, inputs)
+    _require_limits(needed)
+    known = {*sizes_of(needed, outputs), *(n.data for t in inputs for n in t.extents)}
+    checks, tests = runtime_checks([c for c in checks_of(outputs) if _can_run(c, inputs, known)])
+    results, copies = _results([*outputs, *lengths], inputs)
+    tested = [tensor for test in tests for tensor in test.reads]
+    stages = _with_tests(_stages_between([*outputs, *lengths, *tested], inputs), tests) + copies
+    kept = [*results, *(fault for test in tests for fault in test.outputs)]
+
+    items = optimised(stages, kept, target) if target else plain(stages, kept)
+    body = statements(items, fuse=target is not None)
+    constants = [t for t in tensors_in(body) if t.data is not None and t not in inputs]
+    body = with_memory(body, [*inputs, *constants, *results])
+    scratch = [s.tensor for s in body if isinstance(s, Allocate)]
+    scratch += [t for s in descendants(body) if isinstance(s, For) for t in s.scratch]
+    declared = dict.fromkeys([*outputs, *(tensor for stage in needed for tensor in stage.outputs)])
+    return Program(
+        tuple(inputs),
+        tuple(outputs),
+        tuple(constants),
+        tuple(results),
+        tuple(scratch),
+        tuple(declared),
+        tuple(sizes_of(stages, outputs)),
+        tuple(checks),
+        body,
+    )
+
+
+def _stages_between(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Stage]:
+    """An input may be a computed tensor, whose own stages are then not run."""
+    stages, cut = stages_of(outputs), {tensor for tensor in inputs if tensor.stages}
+    if not cut:
+        return stages
+    rest: list[Stage] = []
+    for stage in stages:
+        if isinstance(stage, Nest):
+            rest.append(stage.with_writes(w for w in stage.writes if w.tensor not in cut))
+        elif not cut.issuperset(stage.outputs):
+            rest.append(stage.retarget(lambda t, at, s=stage: (_spare(t, s, cut), at)))  # type: ignore[misc]
+    return prune([stage for stage in rest if stage.outputs], outputs)
+
+
+def _spare(tensor: Tensor, stage: Stage, cut: set[Tensor]) -> Tensor:
+    return tensor.like() if tensor in cut and tensor in stage.outputs else tensor
+
+
+def _missing(
+    stages: Sequence[Stage], outputs: Sequence[Tensor], inputs: Sequence[Tensor]
+) -> list[Tensor]:
+    given = set(inputs)
+    reads = [*outputs, *(tensor for stage in stages for tensor in stage.reads)]
+    return [tensor for tensor in reads if tensor.is_placeholder and tensor not in given]
+
+
+def _require_distinct(inputs: Sequence[Tensor]) -> None:
+    seen: set[Tensor] = set()
+    for tensor in inputs:
+        if tensor in seen:
+            raise ValueError(f"{tensor.name} is listed twice among the inputs. List it once.")
+        seen.add(tensor)
+
+
+def _require_inputs(stages: list[Stage], outputs: list[Tensor], inputs: list[Tensor]) -> None:
+    for tensor in _missing(stages, outputs, inputs):
+        user = next((t.name for t in outputs if tensor in tensors_of([t])), "An output")
+        raise ValueError(
+            f"{user} needs the placeholder {tensor.name}, of shape {tensor.shape}, which is missing "
+            f"from the inputs ({', '.join(t.name for t in inputs)}). Add it to them."
+        )
+
+
+def _require_limits(stages: Sequence[Stage]) -> None:
+    cure = "Write repeated steps with te.scan or te.iterate, or build several kernels."
+    if len(stages) > MAX_STAGES:
+        raise ValueError(
+            f"The graph has {len(stages)} stages, but the limit is {MAX_STAGES}. {cure}"
+        )
+    count = len(walk(node for stage in stages for node in stage.nodes()))
+    if count > MAX_OPERATIONS:
+        raise ValueError(
+            f"The graph has {count} operations, but the limit is {MAX_OPERATIONS}. {cure}"
+        )
+
+
+def _can_run(check: Check, inputs: Sequence[Tensor], sizes: set[object]) -> bool:
+    """A gradient inherits the checks of its forward pass, whose inputs it may not need."""
+    stages = _stages_between(check.reads, inputs)
+    return not _missing(stages, check.reads, inputs) and sizes.issuperset(
+        sizes_of([check, *stages])
+    )
+
+
+def _results(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor]
+) -> tuple[list[Tensor], list[Stage]]:
+    """A tensor of its own for each output, and the copies that this takes."""
+    taken = set(inputs)
+    results, copies = [], []
+    for tensor in outputs:
+        result = tensor.like() if tensor in taken or not tensor.stages else tensor
+        if result is not tensor:
+            copies.append(assign(result, lambda index, source=tensor: load(source, index)))  # type: ignore[misc]
+        taken.add(tensor)
+        results.append(result)
+    return results, list(copies)
+
+
+def _with_tests(stages: list[Stage], tests: Sequence[Nest]) -> list[Stage]:
+    """Run each test as soon as what it reads is complete, and never inside a recurrence."""
+    ready = {}
+    end = len(stages)
+    for position in reversed(range(len(stages))):
+        stage = stages[position]
+        if not stage.clocks or stages[end - 1].clocks[:1] != stage.clocks[:1]:
+            end = position + 1
+        ready |= {tensor: end for tensor in stage.outputs if tensor not in ready}
+    at: dict[int, list[Stage]] = {}
+    for test in tests:
+        at.setdefault(max((ready.get(t, 0) for t in test.reads), default=0), []).append(test)
+    result = at.get(0, [])
+    for position, stage in enumerate(stages, 1):
+        result += [stage, *at.get(position, ())]
+    return result

@@ -1,0 +1,147 @@
+"""Keep long float32 sums accurate.
+
+2^22 copies of 0.1 err by 4e-2 when added in sequence. So a long reduction adds short runs into a
+float64 total, and a tensor that takes many additions in each element is kept in float64.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from lowering.loops import TileLabel, folds_lanes, tile_variable
+from lowering.schedule.tree import Item, Loop, map_nests, stages_in
+from lowering.schedule.variables import nesting
+from te.index.domains import Domain, length
+from te.index.polynomial import Poly
+from te.index.prover import at_most
+from te.index.ranges import value_range
+from te.index.simplify import ceil_quotient, minimum, normal, operands
+from te.ir.nodes import Node, as_node, load, reads_data, rewrite, variable, with_args
+from te.ir.primitives import cast
+from te.ir.reductions import LONGEST_FLOAT32_SUM, SUM, Reduction, reduce_over
+from te.ir.stages import Nest, Write, assign
+from te.tensor import Tensor
+
+_RUN = 256  # additions in float32 between two in float64
+_CROWDED = 64  # mean additions for each element of a scatter, whose worst element has far more
+
+
+def most_steps(axis: Node) -> int:
+    """A bound on the length of a loop."""
+    pairs = [
+        (lo, hi) for lo in operands("max", axis.args[0]) for hi in operands("min", axis.args[1])
+    ]
+    return max(min(value_range(normal(Poly.of(hi) - lo))[1] for lo, hi in pairs), 0)
+
+
+class Runs:
+    """Rewrites expressions. Reductions that shared a loop still do."""
+
+    def __init__(self) -> None:
+        self._cuts: dict[tuple[Node, int], tuple[Node, Node]] = {}
+
+    def __call__(self, roots: Sequence[Node]) -> list[Node]:
+        return rewrite(roots, self._in_runs, lambda node: None if nesting(node) else node)
+
+    def _in_runs(self, old: Node, args: tuple[Node, ...]) -> Node:
+        node = with_args(old, args)
+        if node.op != "reduce" or node.data != SUM or node.dtype != "float32" or folds_lanes(node):
+            return node
+        parts = Reduction.of(node)
+        steps = [most_steps(axis) for axis in parts.axes]
+        if math.prod(steps) <= LONGEST_FLOAT32_SUM:
+            return node
+        cut = next(p for p in range(len(steps)) if math.prod(steps[p + 1 :]) <= _RUN)
+        domain, run = (
+            Domain(parts.axes, parts.guard, parts.values),
+            _RUN // math.prod(steps[cut + 1 :]),
+        )
+        if run > 1:
+            axis = parts.axes[cut]
+            block, step = self._cut(axis, run)
+            at = normal(Poly.of(axis.args[0]) + Poly.of(block) * run + step)
+            domain = domain.replace(axis, at, [block, step])
+        inner = reduce_over("sum", domain.axes[cut + 1 :], domain.values[0], domain.guard)
+        return cast(reduce_over("sum", domain.axes[: cut + 1], cast(inner, "float64")), "float32")
+
+    def _cut(self, axis: Node, run: int) -> tuple[Node, Node]:
+        if (axis, run) not in self._cuts:
+            name, count = axis.data.name, as_node(length(axis))
+            block = variable(f"{name}_run", 0, normal(ceil_quotient(count, run)))
+            width = axis.data.width if isinstance(axis.data, TileLabel) else 1
+            step = tile_variable(name, minimum(run, Poly.of(count) - Poly.of(block) * run), width)
+            self._cuts[axis, run] = block, step
+        return self._cuts[axis, run]
+
+
+def _additions(write: Write, outer: tuple[Node, ...]) -> float:
+    """How many additions an element may take, as a share of what float32 can bear."""
+    own = {index for index in write.index if index.op == "var"}
+    rest = [d for d, index in enumerate(write.index) if index not in own]
+    axes = [axis for axis in outer + write.axes if axis not in own]
+    steps = [most_steps(axis) for axis in axes]
+    if any(reads_data(write.index[d]) for d in rest):
+        places = [write.tensor.extents[d] for d in rest if reads_data(write.index[d])]
+        spread = {
+            var for d in rest if not reads_data(write.index[d]) for var in write.index[d].free
+        }
+        count = math.prod((Poly.of(length(a)) for a in axes if a not in spread), start=Poly.of(1))
+        room = math.prod(map(Poly.of, places), start=Poly.of(_CROWDED))
+        return 0 if count.range()[1] <= LONGEST_FLOAT32_SUM or at_most(count, room) else math.inf
+    for d in rest:  # an axis with a slope moves on to another element at each step
+        line = Poly.of(write.index[d])
+        moving = [
+            p for p, axis in enumerate(axes) if (part := line.linear_in(axis)) and part[0].terms
+        ]
+        if moving:
+            steps[max(moving, key=steps.__getitem__)] = 1
+    return math.prod(steps) / LONGEST_FLOAT32_SUM
+
+
+def crowded_tensors(items: Sequence[Item]) -> dict[Tensor, str]:
+    """The tensors that need a wider dtype while they are summed, and that dtype."""
+    shares: dict[Tensor, float] = {}
+
+    def note(nest: Nest, outer: tuple[Node, ...]) -> list[Item]:
+        for write in nest.writes:
+            if write.combine == "sum" and write.tensor.dtype in ("float16", "float32"):
+                shares[write.tensor] = max(shares.get(write.tensor, 0), _additions(write, outer))
+        return []
+
+    map_nests(items, note)
+    wider = {t: "float32" for t in shares if t.dtype == "float16"}
+    return wider | {tensor: "float64" for tensor, share in shares.items() if share > 1}
+
+
+def with_wide_totals(
+    items: Sequence[Item], needed: set[Tensor], schedule: Callable[[Nest], list[Item]]
+) -> list[Item]:
+    """Sum crowded tensors in a wider copy. Those that are `needed` as such are then rounded."""
+    wide = {t: t.like(f"{t.name}_wide", dtype) for t, dtype in crowded_tensors(items).items()}
+    if not wide:
+        return list(items)
+    needed = needed | {t for s in stages_in(items) if not isinstance(s, Nest) for t in s.reads}
+
+    def rounded(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op == "load" and old.data in wide:
+            return cast(load(wide[old.data], args), old.data.dtype)
+        return with_args(old, args)
+
+    def widened(item: Item) -> Item:
+        if isinstance(item, Loop):
+            scratch = tuple(wide.get(tensor, tensor) for tensor in item.scratch)
+            return replace(item, body=tuple(map(widened, item.body)), scratch=scratch)
+        if not isinstance(item, Nest) or wide.keys().isdisjoint(item.reads + item.outputs):
+            return item
+        nest = item.map(lambda nodes: rewrite(nodes, rounded))
+        return nest.with_writes(
+            replace(w, tensor=wide.get(w.tensor, w.tensor)) for w in nest.writes
+        )
+
+    last = {t: item for item in items for stage in stages_in([item]) for t in stage.outputs}
+    result = []
+    for item in items:
+        result.append(widened(item))
+        for tensor in (t for t in wide if t in needed and last[t] is item):
+            result += schedule(assign(tensor, lambda index, t=tensor: load(wide[t], index)))  # type: ignore[misc]
+    return result
