@@ -2,5 +2,7 @@
 
 from autodiff.forward import jvp
 from autodiff.reverse import differentiate
+from autodiff.runtime.custom import custom_op
+from autodiff.runtime.recorded import tensor
 
-__all__ = ["differentiate", "jvp"]
+__all__ = ["custom_op", "differentiate", "jvp", "tensor"]

@@ -52,7 +52,7 @@ def _run_now(*arrays: Any, operation: Operation) -> Any:
         for device in array.devices() if isinstance(array, jax.Array) else ():
             if device.platform != "cpu":
                 raise ValueError(f"An argument is on {device}, but {_ONLY_CPU}")
-    pairs = zip(arrays, operation.inputs + operation.known, strict=True)
+    pairs = zip(arrays, operation.operands, strict=True)
     results = operation.kernel(*[np.asarray(array, tensor.dtype) for array, tensor in pairs])
     return jax.device_put(list(results), _first_cpu())
 

@@ -62,6 +62,7 @@ class Operation:
         """`outputs` need only give shapes and dtypes, if a subclass overrides `definitions`."""
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.known, self.saved = tuple(known), tuple(saved)
+        self.operands = (*inputs, *known)
         self.results = (*outputs, *(tensor for tensor in saved if tensor not in outputs))
         self.saved_places = [self.results.index(tensor) for tensor in saved]
         self.float_inputs = tuple(is_float(tensor.dtype) for tensor in inputs)
@@ -72,25 +73,15 @@ class Operation:
         """The results, as functions of the inputs alone."""
         return self.results
 
-    @_once
-    def cut(self) -> tuple[list[Tensor], list[Tensor]]:
-        """The results as functions of the operands, and the placeholders of those."""
-        operands = [*self.inputs, *(tensor.like() for tensor in self.known)]
-        if not self.known:
-            return list(self.definitions()), operands
-        tables = serialise.dump(self.definitions(), [*self.inputs, *self.known], functions=False)
-        return serialise.load(tables, operands), operands
-
     @functools.cached_property
     def kernel(self) -> Kernel:
-        return build(*self.cut())
+        return build(self.definitions(), self.operands)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """Equal for equal computations, in every process, as the frameworks' caches need."""
-        results, operands = self.cut()
-        tables = serialise.dump([*operands, *results], functions=False)
-        return hashlib.sha256(ascii(tables).encode()).hexdigest()
+        tables = serialise.dump([*self.operands, *self.definitions()], functions=False)
+        return hashlib.sha256(ascii((len(self.operands), tables)).encode()).hexdigest()
 
     def result_shapes(self, shapes: Iterable[Sequence[Any]]) -> list[tuple[Any, ...]]:
         """Given those of the operands. Sizes may be a framework's symbolic integers."""

@@ -45,7 +45,7 @@ def worth_saving(
         if tensor in saved:
             continue
         if tensor in forward and (_is_dear(tensor) or (tensor in outputs and _rounds(tensor))):
-            group = _with_companions(tensor)
+            group = _with_compared(tensor)
             if all(map(fits, group)):
                 saved |= dict.fromkeys(group)
                 continue
@@ -83,16 +83,13 @@ def _rounds(tensor: Tensor) -> bool:
     return adds or any(is_float(n.dtype) and n.op not in _KEEP_BITS for n in _nodes(tensor))
 
 
-def _with_companions(first: Tensor) -> list[Tensor]:
-    """`first`, and all that must be saved if it is."""
+def _with_compared(first: Tensor) -> list[Tensor]:
+    """`first`, and the rounded values that any maximum or minimum in it compared."""
     group = [first]
     for tensor in group:
-        routines = [stage for stage in tensor.stages if isinstance(stage, RoutineCall)]
-        others = [result for stage in routines for result in stage.outputs]
         if is_float(tensor.dtype):
             compared = loads(node for node in _nodes(tensor) if node.op == "exact")
-            others += _rounded_sources(node.data for node in compared)
-        group += [other for other in dict.fromkeys(others) if other not in group]
+            group += [t for t in _rounded_sources(n.data for n in compared) if t not in group]
     return group
 
 

@@ -1,11 +1,13 @@
-"""What a forward pass saves for its gradient. No kernel is built here."""
+"""What a forward pass saves for its gradient."""
+
+from itertools import compress
 
 import numpy as np
 import pytest
 
 import te
+from autodiff.runtime.numpy_adapter import Call
 from autodiff.runtime.operation import Operation
-from te.ir.graph import tensors_of
 from tests.programs import random_program
 
 
@@ -56,21 +58,15 @@ def test_a_maximum_is_saved_only_with_the_rounded_values_that_it_compared():
     assert saved([a], row_by(te.max, product(a, a, "pairs"), "peak")) == []
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_the_cut_gradient_equals_the_whole_one(seed):
-    program = random_program(seed, dtype="float64")
-    plain = Operation(program.placeholders, program.outputs)
-    if not any(plain.float_inputs) or not any(plain.float_outputs):
-        pytest.skip("nothing to differentiate")
-    forward = plain.saving(plain.float_inputs)
-    backward = forward.pullback(plain.float_inputs, plain.float_outputs)
-    cut, operands = backward.cut()
-    assert not set(tensors_of(cut)) & set(forward.saved)
-
-    results = te.evaluate(forward.results, program.feed, program.sizes)
-    heads = [np.cos(y) for y, real in zip(results, plain.float_outputs, strict=False) if real]
-    arrays = [*program.arrays, *heads, *(results[place] for place in forward.saved_places)]
-    feed = dict(zip(operands, arrays, strict=True))
-    expected = te.evaluate(backward.outputs, feed, program.sizes)
-    for one, other in zip(te.evaluate(cut, feed, program.sizes), expected, strict=True):
-        np.testing.assert_array_equal(one, other)
+@pytest.mark.parametrize("seed", range(4))
+def test_two_kernels_give_the_gradient_of_the_whole_graph(seed):
+    program = random_program(seed, dtype="float64", symbolic=False)
+    operation = Operation(program.placeholders, program.outputs)
+    wanted, seeded = operation.float_inputs, operation.float_outputs
+    call = Call(operation, program.arrays, wanted)
+    heads = [np.cos(y) for y in call.outputs]
+    whole = operation.pullback(wanted, seeded)
+    feed = dict(zip(whole.inputs, [*program.arrays, *compress(heads, seeded)], strict=True))
+    gradients = compress(call.gradients(heads, wanted), wanted)
+    for actual, expected in zip(gradients, te.evaluate(whole.outputs, feed), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9)
