@@ -27,13 +27,18 @@ def as_input(value: Any, tensor: Tensor) -> Array:
         raise ValueError(f"{tensor.name} got a value that is not an array: {error}") from None
     if isinstance(value, int | float | np.generic | list | tuple | range):
         return _cast(array, tensor)
-    if array.dtype.name != tensor.dtype:
+    if not _has_dtype(array, tensor):
         got = f"an array of {array.dtype.name}" if array.dtype.kind != "O" else f"{value!r:.80}"
         raise TypeError(
             f"{tensor.name} is {tensor.dtype}, but got {got}. Pass an array of {tensor.dtype}, "
             f"as made by .astype({tensor.dtype!r}), or change the placeholder's dtype."
         )
     return array
+
+
+def _has_dtype(array: Array, tensor: Tensor) -> bool:
+    """In either byte order. NumPy takes microseconds to find a name, so that comes second."""
+    return bool(array.dtype == tensor.dtype or array.dtype.name == tensor.dtype)
 
 
 def _cast(numbers: Array, tensor: Tensor) -> Array:
@@ -107,7 +112,7 @@ def _require_fit(target: Any, tensor: Tensor, shape: Shape) -> None:
     what = f"The out array for {tensor.name}"
     if not isinstance(target, np.ndarray):
         raise TypeError(f"{what} must be a NumPy array, but is a {type(target).__name__}.")
-    if target.dtype != tensor.dtype and target.dtype.name != tensor.dtype:
+    if not _has_dtype(target, tensor):
         raise TypeError(f"{what} must be {tensor.dtype}, but is {target.dtype.name}.")
     if target.shape != shape:
         raise ValueError(f"{what} must have shape {shape}, but has shape {target.shape}.")

@@ -68,8 +68,9 @@ def test_shard_map_sums_the_gradient_of_a_shared_operand(run_python):
         from tests.autodiff.runtime.operators import layer
         x, w = np.linspace(-1, 2, 24).reshape(8, 3), np.linspace(1, -2, 6).reshape(3, 2)
         with jax.set_mesh(jax.make_mesh((2,), ("rows",))):
-            sharded = jax.shard_map(layer, in_specs=(jax.P("rows"), jax.P()), out_specs=jax.P("rows"))
-            rows = jax.device_put(x, jax.P("rows"))
+            split = jax.P("rows")
+            sharded = jax.shard_map(layer, in_specs=(split, jax.P()), out_specs=split)
+            rows = jax.device_put(x, split)
             gradient = jax.jit(jax.grad(lambda w: sharded(rows, w).sum()))(w)
         print(abs(np.asarray(gradient) - x.T @ np.cosh(x @ w) ** -2).max())
     """

@@ -119,6 +119,7 @@ def test_a_length_that_depends_on_data_works_only_eagerly():
 @pytest.mark.parametrize(
     "capture", [lambda m, x: torch.export.export(m, x).module(), torch.jit.trace]
 )
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_a_captured_graph_keeps_its_gradient(capture):
     class Model(torch.nn.Module):
         def forward(self, x, w):

@@ -152,7 +152,7 @@ def test_dropping_a_kernel_leaves_openmp_in_place(run_python):
         import gc, numpy as np, lowering, te
         x = te.placeholder((10**6,))
         for _ in range(3):
-            print(lowering.build(te.exp(x), [x])(np.zeros(10**6, "float32")).sum())
+            print(lowering.build(te.exp(x), [x])(np.zeros(10**6, "float32")).sum().item())
             gc.collect()
     """
     assert run_python(script, OMP_WAIT_POLICY="active").split() == ["1000000.0"] * 3
