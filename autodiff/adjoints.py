@@ -18,16 +18,20 @@ from autodiff.sharing import Sharing, replaced
 from autodiff.sweep import Flow, Sweep
 from autodiff.terms import Term
 from autodiff.totals import Total, before
-from te.index.domains import is_nonempty
+from te.index.domains import is_nonempty, nominal_points
+from te.index.simplify import simplify
 from te.ir.graph import seal, stages_of, tensors_of, writers_of
-from te.ir.inlining import has_reduction
+from te.ir.inlining import element, has_reduction, is_definition
 from te.ir.nodes import TRUE, Node, load, next_serial, reads_data, substitute
 from te.ir.primitives import cast
 from te.ir.rules import GradientRule
 from te.ir.stages import Clock, Nest, Stage, Write, axes_for
 from te.ir.tidy import tidy_nest
+from te.ir.views import is_view
 from te.ir.work import nominal_size
 from te.tensor import Tensor
+
+_SPARSEST_VIEW = 4  # elements for each one that is read
 
 
 class Adjoints:
@@ -41,7 +45,8 @@ class Adjoints:
     ) -> None:
         roots = [*outputs, *(dep for rule in overrides.values() for dep in rule.deps)]
         self._rules = {t: t.rule for t in tensors_of(roots, rules=True) if t.rule} | dict(overrides)
-        self._outputs, self._overrides = set(outputs), overrides
+        self._outputs, self._inputs, self._overrides = set(outputs), set(inputs), overrides
+        self.skipped: set[Tensor] = set()  # views whose adjoints lack what passed straight through
         self._stages = stages_of(roots, rules=True)
         self._writers = writers_of(self._stages)
         self._live = live_tensors(self._stages, outputs, inputs, self._rules)
@@ -146,9 +151,22 @@ class Adjoints:
                 self._apply_rule(tensor, clocks)
         name = stage.outputs[0].name
         folds = Folds(name, stage.time_axes, lambda nests: before(self._loop, nests))
-        flows = Sweep(lambda leaf: leaf.data in self._live, folds).run(seeds)
+        flows = Sweep(lambda leaf: leaf.data in self._live, folds, self._seen_through).run(seeds)
         if flows:
             self._distribute(flows, stage, clocks)
+
+    def _seen_through(self, read: Node, term: Term) -> Node | None:
+        """The definition of an element of a view, if the view's adjoint would be mostly zeros."""
+        tensor, stages = read.data, self._writers.get(read.data, [])
+        if nominal_size(tensor) <= _SPARSEST_VIEW * nominal_points(term.axes) or len(stages) != 1:
+            return None
+        if tensor in self._inputs or tensor in self._rules or stages[0].clocks:
+            return None
+        write = self._writes_to(tensor)[0]
+        if not is_definition(write, stages[0]) or not is_view(write):
+            return None
+        self.skipped.add(tensor)
+        return simplify(element(write, read.args))
 
     def _complete(self, tensor: Tensor, clocks: tuple[Clock, ...]) -> None:
         """Within a recurrence, reads from later steps are still to come: only keep the place."""

@@ -15,11 +15,12 @@ from dataclasses import replace
 
 from autodiff.sweep import Flow, Sweep
 from autodiff.terms import Term
+from te.accesses import path_guards
 from te.index.domains import hull, used_axes
 from te.index.polynomial import Poly
 from te.index.simplify import in_range, normal
 from te.ir import dtypes
-from te.ir.nodes import TRUE, Node, const, load, reads_data, substitute, variable
+from te.ir.nodes import TRUE, ZERO, Node, const, load, reads_data, substitute, variable
 from te.ir.primitives import apply, cast, conjoin, where
 from te.ir.reductions import Combiner, Reduction, identity, parameter, reduce_over
 from te.ir.stages import Clock, Nest, Write
@@ -94,8 +95,8 @@ class Folds:
         """The derivative of the result by each value, unless no shape can hold the states."""
         (axis,) = parts.axes
         axes = [*used_axes(self._times + outer, [parts.node()]), axis]
-        boxes = [box for a in axes if (box := hull(a, a.free.intersection(axes) - {a}))]
-        if len(boxes) < len(axes) or any(reads_data(n) or n.free for box in boxes for n in box):
+        boxes = [box for a in axes if (box := _box(a, axes, parts.values))]
+        if len(boxes) < len(axes):
             return None
         shape = [normal(Poly.of(hi) - lo) for lo, hi in boxes]
         fresh = [variable(a.data.name, 0, n) for a, n in zip(axes, shape, strict=True)]
@@ -113,6 +114,17 @@ class Folds:
         return substitute(factors, back)
 
 
+def _box(axis: Node, axes: list[Node], values: Sequence[Node]) -> tuple[Node, Node] | None:
+    """Fixed bounds for `axis`: from its own, or from a tensor that is read along all of `axes`."""
+    box = hull(axis, axis.free.intersection(axes) - {axis})
+    if box and not any(reads_data(bound) or bound.free for bound in box):
+        return box
+    for node, guard in path_guards([(value, TRUE) for value in values]).items():
+        if node.op == "load" and guard is TRUE and set(axes) <= set(node.args):
+            return ZERO, node.data.extents[node.args.index(axis)]
+    return None
+
+
 def _combiner(parts: Reduction) -> Combiner:
     operands = [parameter(position, parts.value.dtype) for position in range(2)]
     results = tuple(parts.combine(operands[:1], operands[1:])) if not parts.fold.combiner else ()
@@ -123,7 +135,7 @@ def _pull(
     combiner: Combiner, left: Sequence[Node], right: Sequence[Node], adjoints: Sequence[Node]
 ) -> tuple[list[Node], list[Node]]:
     """The adjoints of `left` and of `right`, given those of their combination."""
-    gated = combiner.name != "prod"
+    gated = [result.op for result in combiner.results] != ["mul"]  # a branch may have made a zero
     seeds = zip(combiner.results, (Term((), TRUE, a, gated) for a in adjoints), strict=True)
     found = dict(Sweep(lambda leaf: leaf.op == "parameter").run(seeds))
     results = []

@@ -35,7 +35,7 @@ from te.index.simplify import (
     simplify,
     simplify_all,
 )
-from te.ir.nodes import FALSE, Node, reads_data, rewrite, variable, walk
+from te.ir.nodes import FALSE, Node, reads_data, rewrite, variable, walk, with_args
 from te.ir.primitives import apply, conjoin, conjuncts, rebuild
 from te.ir.stages import Write
 from te.ir.work import work
@@ -56,8 +56,8 @@ def gather(write: Write, targets: tuple[Node, ...]) -> Term | None:
         return None
     equations = [normal(Poly.of(i) - j) for i, j in zip(write.index, targets, strict=True)]
     try:
-        system = _System(Domain(write.axes, write.guard, (write.value, *equations)))
-        domain = system.solved()
+        guard, value = _at_targets(write, targets)
+        domain = _System(Domain(write.axes, guard, (value, *equations))).solved()
     except _DeclinedError:
         return None
     domain = tighten(domain)
@@ -66,6 +66,17 @@ def gather(write: Write, targets: tuple[Node, ...]) -> Term | None:
     if domain.guard is not FALSE and _is_dearer(inverse, write, elements):
         return None
     return Term(inverse.axes, domain.guard, value).summed_to(targets)
+
+
+def _at_targets(write: Write, targets: tuple[Node, ...]) -> list[Node]:
+    """Its guard and value, with each read of the element that it writes made at `targets`."""
+
+    def moved(node: Node) -> Node | None:
+        if node.op == "load" and node.args == write.index:
+            return with_args(node, targets)
+        return node if node.op in ("var", "reduce") else None
+
+    return rewrite([write.guard, write.value], stop=moved)
 
 
 def _is_dearer(inverse: Write, write: Write, elements: int) -> bool:

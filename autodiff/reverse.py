@@ -9,7 +9,7 @@ from autodiff.adjoints import Adjoints
 from autodiff.cleanup import cleaned
 from te.ir import dtypes
 from te.ir.batching import add_axis
-from te.ir.graph import checks_of, seal
+from te.ir.graph import checks_of, require_standalone, seal
 from te.ir.nodes import Node, const, load, next_serial, variable
 from te.ir.primitives import apply, cast, conjoin, where
 from te.ir.rules import GradientRule, user_rule
@@ -40,12 +40,14 @@ class _Derivation(Mapping[Tensor, Tensor]):
         prefix: Sequence[Node] = (),
         gated: bool = False,
     ) -> None:
+        require_standalone([*outputs, *inputs, *overrides])
         self._start, self._prefix = next_serial(), prefix
         self._checks = tuple(checks_of(outputs))
         builder = Adjoints(outputs, inputs, overrides)
         for output, head in zip(outputs, heads(), strict=True):
             builder.seed(output, head, gated)
-        self._raw = builder.run()
+        self._raw, self._skipped = builder.run(), builder.skipped
+        self._again = lambda view: _Derivation(outputs, [view], heads, overrides, prefix, gated)
         self._finished = dict(zip(inputs, self._finish(inputs), strict=True))
 
     def _finish(self, primals: Sequence[Tensor]) -> list[Tensor]:
@@ -69,8 +71,13 @@ class _Derivation(Mapping[Tensor, Tensor]):
         if primal not in self._finished:
             if primal not in self._raw:
                 raise KeyError(f"{primal} does not lie between the inputs and the output.")
-            self._finished[primal] = self._finish([primal])[0]
+            again = primal in self._skipped
+            found = self._again(primal)[primal] if again else self._finish([primal])[0]
+            self._finished[primal] = found
         return self._finished[primal]
+
+    def __contains__(self, primal: object) -> bool:
+        return primal in self._raw or primal in self._finished
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self._raw | self._finished)
@@ -146,10 +153,13 @@ def differentiate(
 
 
 def _overrides(override: Override | None) -> Override:
-    for tensor, pair in (override or {}).items():
-        if not isinstance(tensor, Tensor) or not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise TypeError("override maps each tensor to a pair: {t: (deps, rule)}.")
-    return override or {}
+    override = {} if override is None else override
+    if not isinstance(override, Mapping) or not all(
+        isinstance(tensor, Tensor) and isinstance(pair, tuple | list) and len(pair) == 2
+        for tensor, pair in override.items()
+    ):
+        raise TypeError("override maps each tensor to a pair: {t: (deps, rule)}.")
+    return override
 
 
 def _prefix_of(head: Tensor, output: Tensor) -> tuple[Node, ...]:

@@ -51,10 +51,18 @@ def _height(node: Node) -> int:
 
 
 class Sweep:
-    """`wanted` picks the leaves to reach. `fold_rule` takes reductions other than sums."""
+    """`wanted` picks the leaves to reach. `fold_rule` takes reductions other than sums.
 
-    def __init__(self, wanted: Callable[[Node], bool], fold_rule: FoldRule | None = None) -> None:
-        self._wanted, self._fold_rule = wanted, fold_rule
+    `expand` may give an expression that equals a leaf, for the sweep to go on into.
+    """
+
+    def __init__(
+        self,
+        wanted: Callable[[Node], bool],
+        fold_rule: FoldRule | None = None,
+        expand: Callable[[Node, Term], Node | None] = lambda leaf, term: None,
+    ) -> None:
+        self._wanted, self._fold_rule, self._expand = wanted, fold_rule, expand
         self._active: dict[Node, bool] = {}
         self._terms: dict[Node, list[Term]] = {}
         self._queue: list[tuple[int, int, Node]] = []
@@ -72,11 +80,13 @@ class Sweep:
             for term in self._terms.pop(node):
                 by_axes.setdefault(term.axes, []).append(term)
             for term in map(merged, by_axes.values()):
-                if node.op in _LEAVES:
-                    reached.append((node, term))
-                else:
+                if node.op not in _LEAVES:
                     for arg, inner in self._through(node, term):
                         self._send(arg, inner)
+                elif (expanded := self._expand(node, term)) is not None:
+                    self._send(expanded, term)
+                else:
+                    reached.append((node, term))
         return reached
 
     def _is_active(self, root: Node) -> bool:

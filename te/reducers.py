@@ -66,6 +66,8 @@ def _reduce(kind: str, expr: Any, axis: Any, where: Any, init: Any) -> Expr:
         return result
     if kind in ("sum", "prod") or not dtypes.is_float(value.dtype):
         return operate(COMBINE_WITH[kind], init, result)
+    if isinstance(init, float) and init == {"max": -math.inf, "min": math.inf}[kind]:
+        return result
     return _extreme_with_init(kind, axes, value, as_guard(where), as_expr(init), result)
 
 

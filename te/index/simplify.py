@@ -151,9 +151,9 @@ def quotient(dividend: Value, divisor: Value) -> Poly:
     if step is not None and hi == lo + 1 and hi % step == 0:
         return whole + rest - lo + lo // step
     for atom in _remainders(rest):  # (a - a % b) // b
-        exactly, left_over = _expanded(rest, atom).divide(bottom)
-        if not left_over.terms and not may_wrap(exactly.node()):
-            return whole + exactly
+        slope, others = rest.split(atom)
+        if bottom == Poly.of(atom.args[1]) and not (others + slope * atom.args[0]).terms:
+            return whole - slope * quotient(atom.args[0], bottom)
     inner = rest.node()
     if inner.op == "floordiv" and _is_positive(inner.args[1], inner.args[0]):
         product = bottom * inner.args[1]

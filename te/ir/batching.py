@@ -59,11 +59,13 @@ def add_axis(
     clock: Clock | None = None,
     given: Mapping[Tensor, Tensor] | None = None,
     newer_than: int | None = None,
+    running: Sequence[Clock] = (),
 ) -> Batch:
     """Repeat for each value of `axis`, or each step of `clock`, whatever depends on it.
 
     `given` are tensors that already have a wider form. Tensors made after the serial number
-    `newer_than` are repeated whether or not they depend on the axis.
+    `newer_than` are repeated whether or not they depend on the axis. Stages under the
+    `running` clocks join those loops, where any other recurrence becomes a new one.
     """
     batch = Batch(axis, dict(given or {}))
     checks = checks_of(outputs)
@@ -75,7 +77,7 @@ def add_axis(
         and axis not in stage.time_axes
     ]
     moved = _dependent_stages(stages, batch, newer_than)
-    inner_clocks: dict[Clock, Clock] = {}
+    inner_clocks = dict(zip(running, running, strict=True))
     for stage in stages:
         if stage not in moved:
             continue
@@ -143,7 +145,7 @@ class _BatchedRule(GradientRule):
             axis.data.role = role
         given = {**self.batch.wider, one_slice: head}
         found = [result for result in results if result is not None]
-        batch = add_axis(found, axis, clock, given, newer_than=one_slice.serial)
+        batch = add_axis(found, axis, clock, given, one_slice.serial, inner)
         adjoints = [result if result is None else batch.whole(result, clock) for result in results]
         for adjoint in adjoints:
             if adjoint is not None and adjoint.serial > one_slice.serial:

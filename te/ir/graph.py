@@ -124,6 +124,22 @@ def checks_of(outputs: Iterable[Tensor]) -> list[Check]:
     return list(checks)
 
 
+def require_standalone(tensors: Sequence[Tensor]) -> None:
+    """Refuse a tensor that was kept from the body of a finished `iterate`."""
+
+    def is_loose(stage: Stage) -> bool:
+        loops = [w.axes for w in stage.writes] if isinstance(stage, Nest) else [stage.axes]
+        free = {var for node in stage.nodes() for var in node.free}
+        return any(var.data.role != "time" for var in free.difference(stage.time_axes, *loops))
+
+    if any(map(is_loose, stages_of(tensors))):
+        tensor = next(t for t in tensors if any(map(is_loose, stages_of([t]))))
+        raise ValueError(
+            f"{tensor.name} depends on a value from one step of te.iterate, so it cannot be used "
+            "outside that body. Return the value as one more state, and use its history."
+        )
+
+
 def placeholders_of(outputs: Iterable[Tensor]) -> list[Tensor]:
     return sorted((t for t in tensors_of(outputs) if t.is_placeholder), key=lambda t: t.serial)
 

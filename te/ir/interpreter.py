@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from te.ir import dtypes
-from te.ir.graph import checks_of, sizes_of, stages_of, tensors_of
+from te.ir.graph import checks_of, require_standalone, sizes_of, stages_of, tensors_of
 from te.ir.nodes import TRUE, Node, in_order, walk
 from te.ir.primitives import PRIMITIVES
 from te.ir.reductions import COMBINE_WITH, Reduction, parameter
@@ -177,6 +177,7 @@ def evaluate(
 ) -> Any:
     """The values of one tensor or of several, given an array for each placeholder."""
     wanted = as_tensors(outputs, "The outputs")
+    require_standalone(wanted)
     if not isinstance(inputs, Mapping) or not all(isinstance(key, Tensor) for key in inputs):
         raise TypeError("The inputs must map placeholders to arrays, as in {x: array}.")
     arrays = {tensor: np.asarray(value, tensor.dtype) for tensor, value in inputs.items()}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from te.define import accepts
 from te.ir.graph import seal
 from te.ir.nodes import load
 from te.ir.stages import Clock, assign
@@ -35,15 +36,16 @@ class UserRule(GradientRule):
 
     def pull(self, tensor: Tensor, head: Tensor, clocks: tuple[Clock, ...]) -> list[Tensor | None]:
         results = self.function(tensor, list(self.deps), head)
-        adjoints = [results] if isinstance(results, Tensor) else list(results or ())
+        adjoints = list(results) if isinstance(results, list | tuple) else [results]
         what = f"The gradient rule of {tensor.name}"
-        if len(adjoints) != len(self.deps):
+        if results is None or len(adjoints) != len(self.deps):
             raise ValueError(
                 f"{what} must return one adjoint for each of its {len(self.deps)} dependencies, "
-                f"but returned {len(adjoints)}."
+                f"but returned {None if results is None else len(adjoints)}."
             )
+        role = f"The results of the gradient rule of {tensor.name}"
         for dep, adjoint in zip(self.deps, adjoints, strict=True):
-            if adjoint is not None and as_tensors([adjoint], what)[0].extents != dep.extents:
+            if adjoint is not None and as_tensors([adjoint], role)[0].extents != dep.extents:
                 raise ValueError(
                     f"{what} returned shape {adjoint.shape} for {dep.name}, "
                     f"which has shape {dep.shape}."
@@ -52,7 +54,7 @@ class UserRule(GradientRule):
 
 
 def user_rule(tensor: Tensor, deps: Tensor | Sequence[Tensor], rule: Any) -> UserRule:
-    if not callable(rule):
+    if not accepts(rule, 3):
         raise TypeError(f"The gradient rule of {tensor.name} must be a function (t, deps, head).")
     return UserRule(tuple(as_tensors(deps, f"The dependencies of {tensor.name}")), rule)
 

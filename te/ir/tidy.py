@@ -66,7 +66,11 @@ def tidy_nest(nest: Nest) -> Nest:
         (write,) = nest.writes
         domain = guard_from_select(write.domain) if write.combine == "sum" else write.domain
         nest = nest.with_writes([write.over(tighten(domain))])
-    return nest.with_writes(write for write in nest.writes if write.guard is not FALSE)
+    return nest.with_writes(filter(_has_effect, nest.writes))
+
+
+def _has_effect(write: Write) -> bool:
+    return write.guard is not FALSE and not (write.combine == "sum" and is_const(write.value, 0))
 
 
 def tidy_stage(stage: Stage, into_exact: bool = True) -> list[Stage]:

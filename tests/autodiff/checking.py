@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import autodiff
 import lowering
 import te
 from autodiff.forward import pushforward
@@ -77,3 +78,34 @@ def overhead_of(outputs, inputs, sizes=None):
     copies = [te.compute(t.shape, lambda *index: 0) for t in (*inputs, *heads)]
     size = lowering.estimate_performance(copies, sizes).memory
     return work_of(pullback(outputs, inputs, heads), sizes) / max(work_of(outputs, sizes) + size, 1)
+
+
+def inputs_like(**arrays):
+    """Float64 placeholders named by the keywords, then the feed. Integer arrays keep their type."""
+    feed = {}
+    for name, value in arrays.items():
+        array = value if isinstance(value, np.ndarray) else np.asarray(value, "float64")
+        feed[te.placeholder(array.shape, array.dtype, name)] = array
+    return *feed, feed
+
+
+def gradient_at(output, inputs, feed, head=1.0, **options):
+    """The values of the gradients, under a head that is an input so that it cannot fold away."""
+    g = te.placeholder(output.shape, output.dtype, "g")
+    gradients = autodiff.differentiate(output, inputs, g, **options)
+    shape = np.shape(te.evaluate(output, feed))
+    values = te.evaluate(gradients, feed | {g: np.broadcast_to(head, shape)})
+    return values[0] if isinstance(inputs, te.Tensor) else values
+
+
+def pointwise(function, *tensors):
+    return te.compute(tensors[0].shape, lambda *i: function(*(t[i] for t in tensors)), "y")
+
+
+def reduced(reducer, x, **options):
+    k = te.reduce_axis((0, x.shape[0]), "k")
+    return te.compute((), lambda: reducer(x[k], axis=k, **options), "y")
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-12, atol=1e-15)
