@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from autodiff.partials import FLAT, partials
 from autodiff.terms import Term, merged, product
 from te.ir import dtypes
-from te.ir.nodes import Node, analyse, const, is_const, walk, with_fresh_variables
+from te.ir.nodes import Node, const, height, is_const, walk, with_fresh_variables
 from te.ir.primitives import cast
 from te.ir.reductions import Reduction
 from te.ir.work import enclosing
@@ -41,13 +41,6 @@ def differentiable_leaves(roots: Iterable[Node]) -> list[Node]:
         found.update(dict.fromkeys(fresh))
         queue += fresh
     return [node for node in queue if node.op in _LEAVES]
-
-
-def _height(node: Node) -> int:
-    def rule(n: Node) -> int:
-        return 1 + max((int(arg.cache["height"]) for arg in n.args), default=0)
-
-    return int(analyse(node, "height", rule))
 
 
 class Sweep:
@@ -106,7 +99,7 @@ class Sweep:
             term = term.summed_to(outer)
         if node not in self._terms:
             self._arrivals += 1
-            heapq.heappush(self._queue, (-_height(node), self._arrivals, node))
+            heapq.heappush(self._queue, (-height(node), self._arrivals, node))
         self._terms.setdefault(node, []).append(term._replace(value=cast(term.value, node.dtype)))
 
     def _through(self, node: Node, term: Term) -> Iterable[Flow]:

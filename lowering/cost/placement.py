@@ -22,8 +22,8 @@ from te.ir.nodes import (
     FALSE,
     TRUE,
     Node,
-    analyse,
     bound_variables,
+    height,
     reads_data,
     walk,
     with_fresh_variables,
@@ -109,13 +109,6 @@ def place(nest: Nest) -> Body:
     return root
 
 
-def _height(node: Node) -> int:
-    def rule(part: Node) -> int:
-        return 1 + max((int(arg.cache["height"]) for arg in part.args), default=0)
-
-    return int(analyse(node, "height", rule))
-
-
 def _index_tests(condition: Node) -> list[Node]:
     """What `condition` says of the indices alone."""
     tests = conjuncts(simplify(condition))
@@ -160,7 +153,7 @@ class _Placer:
             tests = tuple(test for test in condition.tests if left not in test.free)
             condition = Condition(tests, condition.loose)
         if node not in self._uses:
-            heapq.heappush(self._queue, (-_height(node), len(self._uses), node))
+            heapq.heappush(self._queue, (-height(node), len(self._uses), node))
         self._uses.setdefault(node, {}).setdefault(body, []).append(condition)
 
     def _operation(self, body: Body, node: Node, condition: Condition) -> None:

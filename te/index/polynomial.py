@@ -9,13 +9,14 @@ from typing import Any
 
 from te.index.ranges import Range, may_wrap, value_range
 from te.ir import dtypes
-from te.ir.nodes import Node, analyse, const, make, walk
+from te.ir.nodes import Node, analyse, const, height, make, next_serial, walk
 
 Monomial = tuple[Node, ...]
 
 _RING_OPS = ("add", "sub", "neg", "mul")
 _MOST_TERMS = 64  # of a product, past which it stays an atom
 _MOST_FACTORS = 12
+_TALLEST_SPELLED = 40
 
 
 def atom_order(atom: Node) -> tuple[Any, ...]:
@@ -23,8 +24,11 @@ def atom_order(atom: Node) -> tuple[Any, ...]:
     if "order" not in atom.cache:
         depths = ((len(v.free), v.data.role == "reduce", v.data.serial) for v in atom.free)
         depth = max(depths, default=(0, False, -1))
-        parts = walk([atom], lambda node: node.op != "var")
-        atom.cache["order"] = (depth, len(parts), [_spelling(part) for part in parts])
+        if height(atom) > _TALLEST_SPELLED:  # spelling each link of a chain would be quadratic
+            atom.cache["order"] = (depth, math.inf, height(atom), next_serial())
+        else:
+            parts = walk([atom], lambda node: node.op != "var")
+            atom.cache["order"] = (depth, len(parts), [_spelling(part) for part in parts])
     key: tuple[Any, ...] = atom.cache["order"]
     return key
 
@@ -98,7 +102,7 @@ class Poly:
         return frozenset().union(*(atom.free for monomial in self.terms for atom in monomial))
 
     def atoms(self) -> list[Node]:
-        return sorted({atom for monomial in self.terms for atom in monomial}, key=atom_order)
+        return sorted(dict.fromkeys(atom for term in self.terms for atom in term), key=atom_order)
 
     def split(self, atom: Node) -> tuple[Poly, Poly]:
         """(a, b) such that this is `a * atom + b`, with no factor `atom` left in b."""

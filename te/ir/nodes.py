@@ -169,6 +169,15 @@ def analyse(
     return root.cache[name]
 
 
+def height(root: Node) -> int:
+    """Greater than that of each argument."""
+
+    def rule(node: Node) -> int:
+        return 1 + max((int(arg.cache["height"]) for arg in node.args), default=0)
+
+    return int(analyse(root, "height", rule))
+
+
 def with_args(node: Node, args: tuple[Node, ...]) -> Node:
     return node if args == node.args else make(node.op, args, node.dtype, node.data)
 
