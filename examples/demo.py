@@ -25,9 +25,9 @@ dy = te.placeholder(y.shape, name="dy")
 gradients = list(autodiff.differentiate(y, [x, z, weight], head=dy))
 print(f"Its gradient\n\n{te.pretty(gradients)}\n")
 
-print("Their cost\n")
-print(f"operator: {lowering.estimate_performance(y)}")
-print(f"gradient: {lowering.estimate_performance(gradients)}\n")
+print("Their cost, as (iterations, multiplications, memory)\n")
+print(f"operator: {lowering.estimate_performance(y).as_tuple()}")
+print(f"gradient: {lowering.estimate_performance(gradients).as_tuple()}\n")
 
 autodiff.check_grad(y, [x, z, weight], in_range=(-1, 1), param_values={n: 7, m: 5})
 print("The compiled gradient agrees with finite differences.\n")

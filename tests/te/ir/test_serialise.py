@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import te
+from autodiff.reverse import pullback
 from te.ir import serialise
 from te.ir.graph import placeholders_of, stages_of
 from te.routines import call_routine
+from tests.programs import random_program
 
 X, ROWS = np.array([0.5, -1.25, 2.0, 0.75], "float32"), np.array([2, 0, 2, 1])
 
@@ -55,6 +57,18 @@ def test_a_graph_stored_in_format_1_still_loads():
     stored = ast.literal_eval(Path(__file__).with_name("graph_format_1.txt").read_text())
     tensors = serialise.load(stored)
     assert_same_values(tensors[:2], tensors[2:])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_programs_and_their_gradients_survive(seed):
+    program = random_program(seed)
+    floats = [tensor for tensor in program.placeholders if tensor.dtype.startswith("float")]
+    outputs = [*program.outputs, *pullback(program.outputs, floats, program.outputs)]
+    copies = reloaded(program.placeholders + outputs)
+    feed = dict(zip(copies, program.arrays, strict=False))
+    actual = te.evaluate(copies[len(feed) :], feed, program.sizes)
+    for one, other in zip(actual, te.evaluate(outputs, program.feed, program.sizes), strict=True):
+        np.testing.assert_array_equal(one, other, strict=True)
 
 
 def test_another_format_is_refused():
