@@ -49,7 +49,7 @@ def _bind(operation: Operation, operands: Sequence[Any]) -> list[Any]:
 
 def _run_now(*arrays: Any, operation: Operation) -> Any:
     for array in arrays:
-        for device in array.devices() if isinstance(array, jax.Array) else ():
+        for device in array.devices() if hasattr(array, "devices") else ():
             if device.platform != "cpu":
                 raise ValueError(f"An argument is on {device}, but {_ONLY_CPU}")
     pairs = zip(arrays, operation.operands, strict=True)

@@ -35,7 +35,10 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def _once(derive: Method) -> Method:
-    """Memoise on the operation itself, so that all that is derived from it goes when it does."""
+    """Memoise on the operation itself, so that all that is derived from it goes when it does.
+
+    It takes no lock, which a process forked during another thread's compile would wait on for ever.
+    """
 
     @functools.wraps(derive)
     def method(self: Operation, *options: Any) -> Any:
@@ -73,11 +76,13 @@ class Operation:
         """The results, as functions of the inputs alone."""
         return self.results
 
-    @functools.cached_property
+    @property
+    @_once
     def kernel(self) -> Kernel:
         return build(self.definitions(), self.operands)
 
-    @functools.cached_property
+    @property
+    @_once
     def fingerprint(self) -> str:
         """Equal for equal computations, in every process, as the frameworks' caches need."""
         tables = serialise.dump([*self.operands, *self.definitions()], functions=False)

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +11,7 @@ from tests.autodiff.runtime.operators import KINDS, ROWS, VALUES, layer, referen
 
 jax = pytest.importorskip("jax")
 check_grads = pytest.importorskip("jax.test_util").check_grads
+jax_adapter = pytest.importorskip("autodiff.runtime.jax_adapter")
 jnp = jax.numpy
 
 X, W = np.linspace(-1, 1, 48).reshape(4, 4, 3), np.linspace(1, -2, 6).reshape(3, 2)
@@ -124,6 +127,9 @@ def test_other_dtypes_devices_and_processes_are_refused():
         layer(jnp.asarray(X[0], "bfloat16"), W)
     with pytest.raises(ValueError, match="compiled for an accelerator, but tegrad runs on the CPU"):
         jax.jit(layer).trace(X[0], W).lower(lowering_platforms=("tpu",))
+    elsewhere = Mock(devices=lambda: [Mock(platform="gpu")])
+    with pytest.raises(ValueError, match=r"An argument is on .*, but tegrad runs on the CPU"):
+        jax_adapter._run_now(elsewhere, operation=None)
     jax.jit(layer)(X[0], W)
     with pytest.raises(Exception, match="traced in another process"):
         jax.ffi.ffi_call("tegrad_call", W)(W, key=np.int64(1)).block_until_ready()
