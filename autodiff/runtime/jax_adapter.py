@@ -63,7 +63,7 @@ def _first_cpu() -> Any:
 
 def _result_types(*operands: Any, operation: Operation) -> list[Any]:
     shapes = operation.result_shapes(operand.shape for operand in operands)
-    whole = jax.NamedSharding(jax.sharding.get_abstract_mesh(), jax.P())
+    whole = jax.NamedSharding(jax.sharding.get_abstract_mesh(), jax.P())  # type: ignore[no-untyped-call]
     return [
         operands[0].update(shape=shape, dtype=np.dtype(t.dtype), weak_type=False, sharding=whole)
         for shape, t in zip(shapes, operation.results, strict=True)
