@@ -9,13 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import te
+from autodiff.runtime.draws import DEFAULT_RANGE, sizes_for
 from perf_reports.shapes import parse_shape
 from te.ir import dtypes
-from te.ir.graph import sizes_of
-from te.ir.sizes import named_sizes
 from te.tensor import as_tensors
-
-DEFAULT_SIZE = 13  # of a symbolic size with no value; a prime, so that vector loops have a tail
 
 
 class Status(enum.StrEnum):
@@ -83,6 +80,7 @@ class Case:
 
     `reference` is the same function on NumPy arrays, and gets the same options. `budget` is the
     gradient's expected (iterations, multiplications, memory). A `severity` marks a known failure.
+    `tolerance` is the largest error that passes, by default one that suits the dtypes.
     """
 
     name: str
@@ -92,8 +90,9 @@ class Case:
     _: KW_ONLY
     options: Mapping[str, Any] = field(default_factory=dict)
     dtype: Any = "float32"
-    in_range: tuple[float, float] = (-10, 10)
+    in_range: tuple[float, float] = DEFAULT_RANGE
     sizes: Mapping[Any, int] = field(default_factory=dict)
+    tolerance: float | None = None
     budget: tuple[int, int, int] | None = None
     severity: Status | str | None = None
     comment: str = ""
@@ -128,13 +127,11 @@ class Case:
             tensor = te.placeholder(shape, dtype, spec.name or name)
             inputs.append(tensor)
             varied += [tensor] if dtypes.is_float(tensor.dtype) and not spec.fixed else []
-            drawn = spec.in_range or self.in_range
+            drawn = tuple(spec.in_range or self.in_range)
             ranges[tensor] = drawn if spec.values is None else np.asarray(spec.values)
         result = self.operator(*inputs, **self.options)
         outputs = as_tensors(result, f"The results of {self.name}")
-        stages = [stage for tensor in outputs for stage in tensor.stages]
-        open_sizes = dict.fromkeys(sizes_of(stages, inputs + outputs), DEFAULT_SIZE)
-        return Traced(inputs, outputs, varied, ranges, open_sizes | named_sizes(self.sizes))
+        return Traced(inputs, outputs, varied, ranges, sizes_for(outputs, ranges, self.sizes))
 
 
 @dataclass(frozen=True)

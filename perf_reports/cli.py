@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from perf_reports import commands
-from perf_reports.errors import UsageError, suggestion
+from perf_reports.errors import UsageError, printable, suggestion
 
 _INTERRUPTED = 130  # as shells report Ctrl-C
 
@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parse((sys.argv[1:] if argv is None else argv) or ["--help"])
         return int(arguments.run(arguments))
     except UsageError as error:
-        print(f"tegrad: {error}", file=sys.stderr)
+        print(f"tegrad: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return _INTERRUPTED

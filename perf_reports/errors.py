@@ -17,3 +17,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def one_line(error: BaseException) -> str:
     message = " ".join(str(error).split())
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def printable(text: str) -> str:
+    """With line breaks and a terminal's control characters spelled out."""
+    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)

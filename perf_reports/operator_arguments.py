@@ -88,6 +88,9 @@ def _library_case(name: str, inputs: list[Input], options: dict[str, Any]) -> Ca
         hint = suggestion(name, cases) or " For one of your own, write FILE.py:function."
         raise UsageError(f"te.ops has no operator {name!r}.{hint}")
     case = cases[name]
+    if not inputs and not options:
+        return case
+    case = replace(case, reference=None)  # it knows only the row's own shapes and options
     if not inputs:
         return replace(case, options={**case.options, **options})
     parameters = inspect.signature(case.operator).parameters

@@ -137,7 +137,7 @@ def nms(
     limit = count if top_k is None else least(as_extent(top_k, "The top_k of nms"), count)
 
     def candidate(n: Any, box: Any, field: Any) -> Any:
-        kind, score = rows[n, box, 0], rows[n, box, 1]
+        kind, score = te.round(rows[n, box, 0]), rows[n, box, 1]
         is_valid = te.all(
             kind >= 0,
             score == score if score_threshold is None else score >= score_threshold,

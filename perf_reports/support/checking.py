@@ -1,0 +1,160 @@
+"""Run one case, in this process.
+
+The kernel under test is the one that a user would get: optimised, in the case's own dtypes. Its
+values are held against the reference. Its gradients are held against a float64 copy of them, which
+is held against finite differences.
+"""
+
+import math
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import lowering
+import te
+from autodiff.runtime.check import excess_cost
+from autodiff.runtime.comparison import (
+    Float64Copy,
+    NotComparable,
+    Pullback,
+    WrongGradient,
+    element_name,
+)
+from autodiff.runtime.draws import Array, draw_valid
+from perf_reports.cases import Case, Status, Traced
+from perf_reports.errors import one_line
+from perf_reports.shapes import format_shape
+from perf_reports.support.rows import Row
+from te.ir.graph import tensors_of
+
+_TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-9}
+
+
+class _Failure(Exception):
+    def __init__(self, cause: str, status: Status = Status.NEEDS_DEBUGGING) -> None:
+        super().__init__(cause)
+        self.status = status
+
+
+def check_case(case: Case) -> Row:
+    row = Row(case.name)
+    try:
+        _measure(case, row)
+    except _Failure as failure:
+        row.status, row.cause = failure.status, str(failure)
+        row.log = (
+            "".join(traceback.format_exception(failure.__cause__)) if failure.__cause__ else ""
+        )
+    except NotComparable as error:
+        row.status, row.cause = Status.UNABLE_TO_CHECK, str(error)
+    except WrongGradient as error:
+        row.status, row.cause = Status.NEEDS_DEBUGGING, str(error)
+        row.gradient_error = error.error
+    except (Exception, SystemExit) as error:
+        is_missing = isinstance(error, NotImplementedError)
+        row.status = Status.EASY_TO_ADD if is_missing else Status.NEEDS_DEBUGGING
+        row.cause, row.log = one_line(error), traceback.format_exc()
+    return row
+
+
+def describe_inputs(case: Case, traced: Traced) -> str:
+    tensors = (f"{tensor.name}: {format_shape(tensor)}" for tensor in traced.inputs)
+    return ", ".join([*tensors, *(f"{key}={value!r}" for key, value in case.options.items())])
+
+
+def _measure(case: Case, row: Row) -> None:
+    """Fill in `row` step by step, so that a failure keeps what was found before it."""
+    traced, rng = case.trace(), np.random.default_rng(0)
+    inputs, outputs, varied, ranges, sizes = traced
+    row.inputs = describe_inputs(case, traced)
+    derived = Pullback.of(outputs, varied)
+    _record_costs(derived, sizes, row)
+
+    placeholders, results = [*inputs, *derived.heads], [*outputs, *derived.gradients]
+    kernel = lowering.build(results, placeholders)
+    copy = Float64Copy(derived, placeholders, sizes, plain=True)
+    values = draw_valid(outputs, ranges, sizes, rng, copy.forward, derived.draw_heads(sizes, rng))
+    actual = kernel(*(values[tensor] for tensor in placeholders), sizes=sizes)
+    tolerance = case.tolerance or max(_TOLERANCES.get(t.dtype, 0) for t in tensors_of(results))
+
+    source, expected = "float64", copy.forward(values)
+    if case.reference is not None:
+        source = "the reference"
+        expected = _reference_values(case, case.reference, [values[tensor] for tensor in inputs])
+    row.forward_error, cause = _compare(outputs, actual[: len(outputs)], expected, source)
+    if row.forward_error > tolerance:
+        raise _Failure(cause)
+    expected = copy.checked_gradients(values, rng)
+    if varied:
+        row.gradient_error, cause = _compare(
+            derived.gradients, actual[len(outputs) :], expected, "float64"
+        )
+        if row.gradient_error > tolerance:
+            raise _Failure(cause)
+    if (
+        case.budget
+        and row.gradient_cost
+        and (excess := excess_cost(row.gradient_cost, case.budget))
+    ):
+        raise _Failure(f"The gradient costs {'; '.join(excess)}.", Status.NEEDS_THOUGHT)
+
+
+def _record_costs(derived: Pullback, sizes: dict[str, int], row: Row) -> None:
+    forward = lowering.estimate_performance(derived.outputs, sizes)
+    row.forward_cost = tuple(map(int, forward))
+    if derived.gradients:
+        backward = lowering.estimate_performance(derived.gradients, sizes)
+        row.gradient_cost, row.cost_ratio = (
+            tuple(map(int, backward)),
+            float(backward.ratio_to(forward)),
+        )
+        row.gradient = te.pretty(derived.gradients)
+
+
+def _reference_values(
+    case: Case, reference: Callable[..., Any], arrays: Sequence[Array]
+) -> list[Array]:
+    wide = (x.astype("float64" if x.dtype.kind == "f" else x.dtype) for x in arrays)
+    try:
+        with np.errstate(all="ignore"):
+            result = reference(*wide, **case.options)
+        return [np.asarray(x) for x in (result if isinstance(result, tuple | list) else [result])]
+    except Exception as error:
+        cause = f"The reference raised {one_line(error)}"
+        raise _Failure(cause, Status.UNABLE_TO_CHECK) from error
+
+
+def _compare(
+    tensors: Sequence[te.Tensor], actual: Sequence[Array], expected: Sequence[Array], source: str
+) -> tuple[float, str]:
+    """The largest error, and a sentence about the element that has it."""
+    shapes, wanted = ([array.shape for array in arrays] for arrays in (actual, expected))
+    if shapes != wanted:
+        raise _Failure(f"The results have shapes {shapes}, but {source} gives {wanted}.")
+    worst = 0.0, ""
+    for tensor, ours, theirs in zip(tensors, actual, expected, strict=True):
+        errors = _errors(ours.ravel(), theirs.ravel())
+        if errors.size and errors.max() > worst[0]:
+            at = int(errors.argmax())
+            name = element_name(tensor, ours.shape, at)
+            worst = (
+                float(errors[at]),
+                f"{name} is {ours.flat[at]!s}, but {source} gives {theirs.flat[at]!s}.",
+            )
+    return worst
+
+
+def _errors(actual: Array, expected: Array) -> Array:
+    """Each difference, over its own size plus the average size. Integers must be equal."""
+    is_same = (actual == expected) | ((actual != actual) & (expected != expected))
+    if actual.dtype.kind != "f":
+        return np.where(is_same, 0.0, math.inf)
+    sizes = np.abs(expected.astype("float64"))
+    typical = np.mean(sizes[np.isfinite(sizes)]) if np.isfinite(sizes).any() else 0.0
+    if typical < 1e-6 * np.abs(actual).max(initial=0):
+        typical = 1.0  # zeros, but for rounding, so only an absolute error means anything
+    with np.errstate(all="ignore"):
+        errors = np.abs(actual - expected.astype("float64")) / (sizes + typical)
+    return np.where(is_same, 0.0, np.where(np.isnan(errors), math.inf, errors))
