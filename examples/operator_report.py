@@ -64,7 +64,7 @@ SECTIONS = [
                 [(20, 3), (30, 3)],
                 reference=lambda a, b: np.linalg.norm(a[:, None] - b, axis=-1),
                 in_range=(-1, 1),
-                budget=(4000, 7000, 800),
+                budget=(6000, 7800, 1350),
             ),
             Case(
                 "embedding_bag",

@@ -9,7 +9,7 @@ import te
 from te.define import constant_tensor
 from te.expr import Expr
 from te.ir import dtypes
-from te.ops.arguments import Axes, as_extent, as_tensor, axes_of, operator, require_choice
+from te.ops.arguments import Axes, as_extent, as_list, as_tensor, axes_of, operator, require_choice
 from te.ops.indexing import (
     Size,
     compute,
@@ -85,13 +85,15 @@ def flatnonzero(x: Tensor, size: Size | None = None) -> Tensor:
 
 def _fractions(q: Any, whole: int, name: str) -> Tensor:
     """`q`, which may be known only at the call, as float64 parts of 1."""
-    items = q if isinstance(q, list | tuple) else [q]
-    if any(isinstance(item, Tensor | Expr) for item in items):
-        return as_tensor(q, f"The q of {name}").astype("float64") / whole  # type: ignore[no-any-return]
+    if any(isinstance(item, Tensor | Expr) for item in as_list(q)):
+        given = as_tensor(q, f"The q of {name}")
+        return compute(given.shape, lambda *i: given[i].astype("float64") / whole, "q")
     values = np.asarray(q, "float64")
     if not np.all((values >= 0) & (values <= whole)):
         raise ValueError(f"The q of {name} must be from 0 to {whole}, but is {q!r:.60}.")
-    return constant_tensor(np.asarray(values / whole), name="q")
+    if values.ndim:
+        return constant_tensor(values / whole, name="q")
+    return compute((), lambda: te.const(float(values) / whole, "float64"), "q")
 
 
 def _rank(fraction: Expr, count: Size, method: str) -> Any:
@@ -126,19 +128,21 @@ def _quantile(x: Tensor, q: Tensor, axis: Axes, method: str, keepdims: bool, nam
     results, parameters = [(ranks.shape, "int64")], [count, product(ranks.shape)]
     (positions,) = call_routine("select_ranks", [lines], batch_rank, results, parameters, [ranks])
 
+    def gather(*index: Any) -> Any:
+        # Reading x, not its transposed copy, sends the gradient straight to it.
+        parts = (iter(index), iter(unravelled(positions[index], block)))
+        value = x[[next(parts[at in axes]) for at in range(x.ndim)]]
+        return te.if_then_else(count > 0, value, 0) if dtypes.is_float(dtype) else value
+
+    selected = compute(positions.shape, gather, "selected")
+
     def element(*index: Any) -> Any:
         which, line = index[: q.ndim], index[q.ndim :]
-        line = without(line, axes) if keepdims else line
-
-        def selected(side: int) -> Expr:
-            # Reading x, not its transposed copy, sends the gradient straight to it.
-            parts = (iter(line), iter(unravelled(positions[(*line, *which, side)], block)))
-            return x[[next(parts[at in axes]) for at in range(x.ndim)]]
-
-        value = selected(0)
+        at = (*(without(line, axes) if keepdims else line), *which)
+        value = selected[(*at, 0)]
         if interpolates:
             place = _rank(q[which], count, method)
-            low, high = value.astype("float64"), selected(1).astype("float64")
+            low, high = value.astype("float64"), selected[(*at, 1)].astype("float64")
             value = _between(low, high, place - te.floor(place))
         if not dtypes.is_float(dtype):
             return value

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lowering
 import te
 from te import ops
 from tests.te.ops.harness import (
@@ -12,6 +13,7 @@ from tests.te.ops.harness import (
     like_numpy,
     like_torch,
     normal,
+    placeholders,
     run,
     torch_module,
 )
@@ -51,6 +53,10 @@ def test_activations(name, options):
 def test_relu_grad(dtype, shape):
     dy, x = (np.round(3 * normal(*shape, seed=seed)).astype(dtype) for seed in (0, 1))
     like_numpy(ops.relu_grad, lambda dy, x: np.where(x > 0, dy, 0), dy, x)
+    inputs = placeholders([dy, x])
+    for optimize in (False, True):
+        kernel = lowering.build(ops.relu_grad(*inputs), inputs, optimize)
+        np.testing.assert_array_equal(kernel(dy, x), np.where(x > 0, dy, 0), strict=True)
 
 
 def test_relu_grad_is_the_gradient_of_relu():

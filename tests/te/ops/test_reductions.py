@@ -168,6 +168,22 @@ def test_flatnonzero(x):
         assert_close(run(lambda x, size=size: ops.flatnonzero(x, size) + 0, x), padded[:size])
 
 
+@pytest.mark.parametrize("dtype", ["float16", "int64", "bool"])
+def test_routines_in_a_kernel_of_any_size(dtype):
+    x = te.placeholder((2, te.var("n")), dtype)
+    outputs = [
+        ops.flatnonzero(x),
+        ops.argsort(x, 0),
+        ops.sort(x, descending=True),
+        ops.median(x, 1),
+    ]
+    kernel = lowering.build(outputs, [x])
+    for count in (0, 1, 2001):
+        values = integers(-9, 9, 2, count, dtype=dtype)
+        for actual, wanted in zip(kernel(values), te.evaluate(outputs, {x: values}), strict=True):
+            np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
 def test_flatnonzero_has_zero_gradient():
     x = te.placeholder((3,))
     (dx,) = autodiff.differentiate(ops.sum(ops.flatnonzero(x, 2) * 1.5), [x])
