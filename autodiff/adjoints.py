@@ -7,6 +7,7 @@ A recurrence runs the other way. Every state keeps its history, so time is an or
 gather; only scatters into a recurrence's own tensors have to happen in step with it.
 """
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,13 +22,13 @@ from autodiff.totals import Total, before
 from te.index.domains import is_nonempty, nominal_points
 from te.index.simplify import simplify
 from te.ir.graph import seal, stages_of, tensors_of, writers_of
-from te.ir.inlining import element, has_reduction, is_definition
+from te.ir.inlining import element, has_reduction
 from te.ir.nodes import TRUE, Node, load, next_serial, reads_data, substitute
 from te.ir.primitives import cast
 from te.ir.rules import GradientRule
 from te.ir.stages import Clock, Nest, Stage, Write, axes_for
 from te.ir.tidy import tidy_nest
-from te.ir.views import is_view
+from te.ir.views import view_definition
 from te.ir.work import nominal_size
 from te.tensor import Tensor
 
@@ -157,16 +158,13 @@ class Adjoints:
 
     def _seen_through(self, read: Node, term: Term) -> Node | None:
         """The definition of an element of a view, if the view's adjoint would be mostly zeros."""
-        tensor, stages = read.data, self._writers.get(read.data, [])
-        if nominal_size(tensor) <= _SPARSEST_VIEW * nominal_points(term.axes) or len(stages) != 1:
-            return None
-        if tensor in self._inputs or tensor in self._rules or stages[0].clocks:
-            return None
-        write = self._writes_to(tensor)[0]
-        if not is_definition(write, stages[0]) or not is_view(write):
+        tensor = read.data
+        sparse = nominal_size(tensor) > _SPARSEST_VIEW * nominal_points(term.axes)
+        plain = tensor not in self._inputs and tensor not in self._rules
+        if not sparse or not plain or (view := view_definition(tensor)) is None:
             return None
         self.skipped.add(tensor)
-        return simplify(element(write, read.args))
+        return simplify(element(view, read.args))
 
     def _complete(self, tensor: Tensor, clocks: tuple[Clock, ...]) -> None:
         """Within a recurrence, reads from later steps are still to come: only keep the place."""
@@ -194,20 +192,14 @@ class Adjoints:
         writes = list(tidy_nest(Nest(tuple(replaced(writes, self._stored(stage))))).writes)
         budget = max(nominal_size(tensor) for tensor in stage.reads + stage.outputs)
         sharing = Sharing(f"d{stage.outputs[0].name}_part", clocks, budget)
-        gathers: dict[Write, Term | None] = {}
-
-        def can_gather(write: Write) -> bool:
-            if write not in gathers:
-                gathers[write] = self._gathered(write, stage.time_axes)
-            return gathers[write] is not None
-
-        alone, together = sharing.apart(sharing.without_repeats(writes), can_gather)
+        gathered = functools.cache(lambda write: self._gathered(write, stage.time_axes))
+        alone, together = sharing.apart(sharing.without_repeats(writes), gathered)
         seal(sharing.stored)
         for write in alone:
-            if can_gather(write) and (term := gathers[write]):
+            if term := gathered(write):
                 term = term._replace(gated=term.gated or write.tensor in gated)
                 self._total(write.tensor).add(term, self._loop)
-        for group in [together, *([write] for write in alone if not can_gather(write))]:
+        for group in [together, *([write] for write in alone if not gathered(write))]:
             if group:
                 self._scatter(Nest(tuple(group), clocks=clocks))
 

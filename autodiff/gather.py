@@ -35,7 +35,7 @@ from te.index.simplify import (
     simplify,
     simplify_all,
 )
-from te.ir.nodes import FALSE, Node, reads_data, rewrite, variable, walk, with_args
+from te.ir.nodes import FALSE, Node, reads_data, rewrite, substitute, variable, walk, with_args
 from te.ir.primitives import apply, conjoin, conjuncts, rebuild
 from te.ir.stages import Write
 from te.ir.work import work
@@ -54,10 +54,8 @@ def gather(write: Write, targets: tuple[Node, ...]) -> Term | None:
     elements = nominal_points(targets)
     if nominal_points(write.axes) < _LEAST_COVERAGE * elements:
         return None
-    equations = [normal(Poly.of(i) - j) for i, j in zip(write.index, targets, strict=True)]
     try:
-        guard, value = _at_targets(write, targets)
-        domain = _System(Domain(write.axes, guard, (value, *equations))).solved()
+        domain = _System(_equations(write, targets)).solved()
     except _DeclinedError:
         return None
     domain = tighten(domain)
@@ -68,15 +66,21 @@ def gather(write: Write, targets: tuple[Node, ...]) -> Term | None:
     return Term(inverse.axes, domain.guard, value).summed_to(targets)
 
 
-def _at_targets(write: Write, targets: tuple[Node, ...]) -> list[Node]:
-    """Its guard and value, with each read of the element that it writes made at `targets`."""
+def _equations(write: Write, targets: tuple[Node, ...]) -> Domain:
+    """The system to solve, after the easy part: an axis that spans its index is only renamed."""
 
     def moved(node: Node) -> Node | None:
         if node.op == "load" and node.args == write.index:
-            return with_args(node, targets)
+            return with_args(node, targets)  # no need to find its index again by division
         return node if node.op in ("var", "reduce") else None
 
-    return rewrite([write.guard, write.value], stop=moved)
+    pairs = list(zip(write.index, targets, strict=True))
+    names = {i: j for i, j in reversed(pairs) if i in write.axes and i.args == j.args}
+    equations = [normal(Poly.of(i) - j) for i, j in pairs if names.get(i) is not j]
+    axes = [axis for axis in write.axes if axis not in names]
+    nodes = [*axes, *rewrite([write.guard, write.value], stop=moved), *equations]
+    nodes = simplify_all(substitute(nodes, names))
+    return Domain(tuple(nodes[: len(axes)]), nodes[len(axes)], tuple(nodes[len(axes) + 1 :]))
 
 
 def _is_dearer(inverse: Write, write: Write, elements: int) -> bool:
@@ -145,7 +149,8 @@ class _System:
         positive = proves(Poly.of(bottom) - 1, nonempty(axes))
         if lo is None or hi is None or not positive or not bottom.free.isdisjoint(axes):
             raise _DeclinedError
-        first, beyond = quotient(lo, bottom), quotient(hi, bottom) + 1
+        count, left_over = (Poly.of(hi) + 1).divide(Poly.of(bottom))
+        first, beyond = quotient(lo, bottom), quotient(hi, bottom) + 1 if left_over.terms else count
         name = next(axis for axis in axes if axis in top.free).data.name
         whole, rest = variable(name, normal(first), normal(beyond)), variable("r", 0, bottom)
         expanded = Poly.of(whole) * bottom + rest
@@ -210,8 +215,16 @@ class _System:
         if not below(Poly.of(most) - least, step, nonempty(axes)):
             return False
         shifted = -rest * sign - least
-        self._add_equation(low - least - remainder(shifted, step))
-        self._assign(axis, quotient(shifted, step))
+        moving = [c for term, c in shifted.terms.items() if any(atom.free for atom in term)]
+        if moving and max(moving) < 0:  # the same, without dividing a negated index
+            whole, part = (
+                -quotient(-shifted - 1, step) - 1,
+                step - 1 - remainder(-shifted - 1, step),
+            )
+        else:
+            whole, part = quotient(shifted, step), remainder(shifted, step)
+        self._add_equation(low - least - part)
+        self._assign(axis, whole)
         return True
 
     def _by_phase(self, long: Node, slopes: dict[Node, Poly], equation: Poly) -> bool:

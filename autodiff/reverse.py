@@ -10,10 +10,12 @@ from autodiff.cleanup import cleaned
 from te.ir import dtypes
 from te.ir.batching import add_axis
 from te.ir.graph import checks_of, require_standalone, seal
-from te.ir.nodes import Node, const, load, next_serial, variable
+from te.ir.inlining import element
+from te.ir.nodes import Node, const, load, next_serial, reads_data, variable
 from te.ir.primitives import apply, cast, conjoin, where
 from te.ir.rules import GradientRule, user_rule
 from te.ir.stages import assign
+from te.ir.views import view_definition
 from te.tensor import Tensor, as_tensors
 
 Override = Mapping[Tensor, tuple[Sequence[Tensor], Callable[..., Any]]]
@@ -132,17 +134,15 @@ def differentiate(
     prefix = [variable("p", 0, extent, role="time") for extent in extents]
 
     def one_head() -> list[Tensor]:
-        if head is not None and not prefix:
-            return [head]
         row = output.like("head", head.dtype if head is not None else output.dtype)
 
-        def element(index: tuple[Node, ...]) -> Node:
+        def value(index: tuple[Node, ...]) -> Node:
             if head is not None:
-                return load(head, (*prefix, *index))
+                return _read(head, (*prefix, *index))
             here = conjoin(apply("eq", i, p) for i, p in zip(index, prefix, strict=True))
             return where(here, cast(const(1), row.dtype))
 
-        seal([assign(row, element)])
+        seal([assign(row, value)])
         return [row]
 
     distinct, one_hot = list(dict.fromkeys(wanted)), head is None and bool(prefix)
@@ -150,6 +150,12 @@ def differentiate(
     gradients = Gradients(derivation[tensor] for tensor in wanted)
     gradients.adjoints = derivation
     return gradients
+
+
+def _read(head: Tensor, index: tuple[Node, ...]) -> Node:
+    """A head that reads nothing, such as all ones, folds into the formulas."""
+    view = None if head.rule else view_definition(head)
+    return element(view, index) if view and not reads_data(view.value) else load(head, index)
 
 
 def _overrides(override: Override | None) -> Override:

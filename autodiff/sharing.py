@@ -8,15 +8,17 @@ share it stay together in one nest.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from autodiff.terms import Term
 from te.index.domains import nominal_points, used_axes
 from te.ir import dtypes
 from te.ir.inlining import has_reduction
 from te.ir.nodes import Node, reads_data, rewrite, walk
 from te.ir.stages import Clock, Nest, Write
 from te.ir.tidy import stash
-from te.ir.work import is_expensive
+from te.ir.work import is_expensive, work
 
 _OPAQUE = ("var", "reduce", "exact")
+_WORTH_OF_GATHERS = 1.5  # in work, against scatters: they need no zero fill and run in parallel
 
 
 def _roots(write: Write) -> list[Node]:
@@ -84,22 +86,34 @@ class Sharing:
         return self._store(writes, chosen)
 
     def apart(
-        self, writes: Sequence[Write], can_gather: Callable[[Write], bool]
+        self, writes: Sequence[Write], gathered: Callable[[Write], Term | None]
     ) -> tuple[list[Write], list[Write]]:
         """The writes that can now run alone, and those that must stay together."""
+        times = tuple(clock.axis for clock in self.clocks)
         alone: list[Write] = []
         together: list[Write] = []
         for group, shared in _groups(writes):
-            storable = all(self._is_storable(node, axes) for node, axes in shared.items())
-            if not shared or (_is_better_repeated(group, shared) and all(map(can_gather, group))):
+            terms = [term for write in group if shared and (term := gathered(write))]
+            if shared and len(terms) < len(group):
+                together += group
+            elif not shared or _is_better_repeated(group, shared):
                 alone += group
-            elif storable and all(map(can_gather, group)):
+            elif all(self._is_storable(node, axes) for node, axes in shared.items()):
                 alone += self._store(group, shared)
+            elif _work_apart(group, terms) <= _WORTH_OF_GATHERS * work(group, times):
+                alone += group
             else:
                 together += group
         loops = {(write.tensor, write.axes) for write in together}
-        joining = [w for w in alone if (w.tensor, w.axes) in loops and not can_gather(w)]
+        joining = [w for w in alone if (w.tensor, w.axes) in loops and not gathered(w)]
         return [write for write in alone if write not in joining], together + joining
+
+
+def _work_apart(group: Sequence[Write], terms: Sequence[Term]) -> float:
+    return sum(
+        work([Write(write.tensor, term.axes, term.axes, term.value, term.guard)])
+        for write, term in zip(group, terms, strict=True)
+    )
 
 
 def _is_better_repeated(group: Sequence[Write], shared: Iterable[Node]) -> bool:

@@ -59,7 +59,7 @@ class Printer:
         self.tensors, self.variables = tensors or Names(), Names()
         self.bindings: list[str] = []
         self._texts: dict[Node, Text] = {}
-        self._uses = Counter([*roots, *(arg for node in walk(roots) for arg in node.args)])
+        self._uses = Counter([*roots, *(arg for n in walk(roots) for arg in dict.fromkeys(n.args))])
 
     def __call__(self, root: Node, context: int = _BRANCH) -> str:
         for node in walk([root], lambda n: n not in self._texts):
@@ -90,7 +90,7 @@ class Printer:
         return text if guard is TRUE else f"{text} if {self(guard, 1)}"
 
     def _spell(self, node: Node) -> Text:
-        op, args = node.op, node.args
+        op, args = "mul" if node.op == "mulz" else node.op, node.args
         if op == "const":
             text = str(np.float32(node.data) if node.dtype == "float32" else node.data)
             return text, _PRECEDENCE["neg"] if text.startswith("-") else _ATOM
@@ -106,14 +106,16 @@ class Printer:
             return self._texts[args[0]]
         if op == "select":
             return f"{self(args[1], 1)} if {self(args[0], 1)} else {self(args[2])}", _BRANCH
+        if op == "mul" and args[0] is args[1]:
+            return f"{self(args[0], _ATOM)}**2", _PRECEDENCE["neg"]
         logical = node.dtype == "bool" and op in _LOGICAL
         if op in _PRECEDENCE:
             level = _LOGICAL[op] if logical else _PRECEDENCE[op]
             symbol = op if logical else PRIMITIVES[op].symbol
             if len(args) == 1:
                 return f"{symbol}{' ' * logical}{self(args[0], level)}", level
-            if op in ("lt", "le") and not args[0].free and args[1].free:
-                symbol, args = str(symbol).replace("<", ">"), args[::-1]
+            if op in ("lt", "le"):
+                symbol, args = _as_written(str(symbol), args)
             left = level + (level == _PRECEDENCE["lt"])
             return f"{self(args[0], left)} {symbol} {self(args[1], level + 1)}", level
         name = node.dtype if op == "cast" else f"p{node.data}" if op == "parameter" else op
@@ -133,6 +135,18 @@ class Printer:
         loops = self.loops(() if implied else write.axes[shown_axes:], write.guard)
         value = self(write.value, 1 if loops else _BRANCH)
         return f"{target} {_ASSIGNMENTS[write.combine]} {value}{'  ' if loops else ''}{loops}"
+
+
+def _as_written(symbol: str, sides: tuple[Node, ...]) -> tuple[str, tuple[Node, ...]]:
+    """`1 <= i` reads better as `i >= 1`, and `i - k >= 0` as `i >= k`."""
+    if not sides[0].free and sides[1].free:
+        symbol, sides = symbol.replace("<", ">"), sides[::-1]
+    left, right = sides
+    if left.op == "sub" and left.dtype == "int64" and right.op == "const" and left.args[1].free:
+        forms = {(symbol, 0): symbol, ("<", 1): "<=", (">=", 1): ">"}
+        if (symbol, right.data) in forms:
+            return forms[symbol, right.data], left.args
+    return symbol, sides
 
 
 def show(node: Node) -> str:

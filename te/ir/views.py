@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from te.ir.graph import stages_of
-from te.ir.inlining import inline
+from te.ir.inlining import inline, is_definition
 from te.ir.nodes import Node, reads_data, walk
-from te.ir.stages import Stage, Write
+from te.ir.stages import Nest, Stage, Write
 from te.ir.work import is_expensive
 from te.tensor import Tensor
 
@@ -20,6 +20,15 @@ def is_view(write: Write) -> bool:
     if len(nodes) > _LARGEST_VIEW or sources > _MOST_SOURCES:
         return False
     return all(map(_only_copies, nodes)) and (sources > 0 or not is_expensive(write.value))
+
+
+def view_definition(tensor: Tensor) -> Write | None:
+    """The write that defines `tensor`, if that is a view outside any recurrence."""
+    stage = tensor.stages[0] if len(tensor.stages) == 1 else None
+    if not isinstance(stage, Nest) or stage.clocks:
+        return None
+    write = next(write for write in stage.writes if write.tensor is tensor)
+    return write if is_definition(write, stage) and is_view(write) else None
 
 
 def _only_copies(node: Node) -> bool:
