@@ -4,15 +4,16 @@ Constants and views are inlined, sums and polynomials simplified, values with on
 that use, and equal stages merged. The user's own stages are left as they are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from autodiff.algebra import simplified
+from te.index.domains import nominal_points
 from te.ir.duplicates import without_duplicates
 from te.ir.graph import checks_of, seal_in_order, stages_of, tensors_of
-from te.ir.inlining import definable, inline, plain_polish, usage_of
-from te.ir.nodes import Node, walk
+from te.ir.inlining import definable, has_reduction, inline, plain_polish, usage_of
+from te.ir.nodes import Node, reads_data, walk
 from te.ir.stages import Nest, Place, Stage, Write
-from te.ir.views import is_view
+from te.ir.views import is_view, view_definition
 from te.ir.work import nominal_size
 from te.sympy_bridge import collected
 from te.tensor import Tensor
@@ -20,11 +21,15 @@ from te.tensor import Tensor
 _LARGEST_FOLDED = 96  # nodes; folding a long chain into one expression would take quadratic time
 
 
-def cleaned(results: Sequence[Tensor], newer_than: int) -> list[Tensor]:
-    """New tensors equal to `results`, which were derived after the serial number `newer_than`."""
+def cleaned(results: Sequence[Tensor], inputs: Collection[Tensor], newer_than: int) -> list[Tensor]:
+    """New tensors equal to `results`, which were derived after the serial number `newer_than`.
+
+    Reads of `inputs` stay, so that the results can be differentiated by those again.
+    """
     everything = tensors_of(results)
     ruled = [tensor for tensor in everything if tensor.rule]  # rules refer to tensors as they are
-    kept = {t for t in everything if t.serial < newer_than}.union(tensors_of(ruled, rules=True))
+    kept = {t for t in everything if t.serial < newer_than and (t in inputs or not _repeats(t))}
+    kept.update(tensors_of(ruled, rules=True))
     stages, given = [], []
     for stage in stages_of(results):
         if kept.isdisjoint(stage.outputs):
@@ -43,16 +48,25 @@ def cleaned(results: Sequence[Tensor], newer_than: int) -> list[Tensor]:
     stages = [part for stage in stages for part in polish(stage)]
     stages = without_duplicates(inline(stages, results, is_view, polish), results)
     usage = usage_of(stages)
+    siblings = {tensor for stage in stages if len(stage.outputs) > 1 for tensor in stage.outputs}
 
     def is_used_once(write: Write) -> bool:
         tensor = write.tensor
         once = usage.sites[tensor] == 1 and usage.elements[tensor] <= nominal_size(tensor)
         small = once and tensor not in results and len(walk([write.value])) < _LARGEST_FOLDED
-        return small or is_view(write)
+        return (small and not (tensor in siblings and has_reduction(write.value))) or is_view(write)
 
     stages = _with_copies_renamed(inline(stages, results, is_used_once, polish), results)
     stages = [stage.map(lambda nodes: collected(nodes, fixed)) for stage in stages]
     return _sealed(stages, results)
+
+
+def _repeats(tensor: Tensor) -> bool:
+    """Whether it is a broadcast. Reading its source instead shows which sums factor."""
+    view = view_definition(tensor)
+    if view is None or not reads_data(view.value):
+        return False
+    return nominal_points([axis for axis in view.axes if axis not in view.value.free]) > 1
 
 
 def _with_copies_renamed(stages: list[Stage], results: Sequence[Tensor]) -> list[Stage]:

@@ -24,9 +24,11 @@ from te.ir.nodes import TRUE, ZERO, Node, const, load, reads_data, substitute, v
 from te.ir.primitives import apply, cast, conjoin, where
 from te.ir.reductions import Combiner, Reduction, identity, parameter, reduce_over
 from te.ir.stages import Clock, Nest, Write
+from te.ir.tidy import stash
+from te.ir.work import is_expensive
 from te.tensor import Tensor
 
-_ADD_TO_POSITION = {False: -1, True: 1}  # the step before, by whether time runs in reverse
+Derivatives = Callable[[int], list[Node]]  # of one component of a result, by each of the values
 
 
 def _not_beaten(kind: str, value: Node, best: Node) -> Node:
@@ -70,7 +72,7 @@ class Folds:
         self, name: str, times: tuple[Node, ...], prepare: Callable[[list[Nest]], None]
     ) -> None:
         self._name, self._times, self._prepare = name, times, prepare
-        self._states: dict[tuple[Node, ...], list[Tensor]] = {}
+        self._recurrences: dict[tuple[Node, ...], Derivatives | None] = {}
 
     def __call__(self, node: Node, term: Term) -> Iterable[Flow]:
         parts = Reduction.of(node)
@@ -83,7 +85,12 @@ class Folds:
         if len(parts.axes) > 1:
             rows = parts._replace(axes=parts.axes[1:]).node()
             return self(Reduction(parts.fold, parts.axes[:1], (rows,)).node(), term)
-        factors = self._by_recurrence(parts, term.axes) or _by_exclusion(parts)
+        axes = [*used_axes(self._times + term.axes, [node]), *parts.axes]
+        key = (*axes, parts.components()[0])
+        if key not in self._recurrences:
+            self._recurrences[key] = self._by_recurrence(parts, axes)
+        derivatives = self._recurrences[key]
+        factors = derivatives(parts.fold.component) if derivatives else _by_exclusion(parts)
         inner = inner._replace(gated=inner.gated or kind == "custom")
         return [
             (value, inner._replace(value=cast(inner.value, value.dtype)).times(factor))
@@ -91,10 +98,8 @@ class Folds:
             if dtypes.is_float(value.dtype)
         ]
 
-    def _by_recurrence(self, parts: Reduction, outer: tuple[Node, ...]) -> list[Node] | None:
-        """The derivative of the result by each value, unless no shape can hold the states."""
-        (axis,) = parts.axes
-        axes = [*used_axes(self._times + outer, [parts.node()]), axis]
+    def _by_recurrence(self, parts: Reduction, axes: list[Node]) -> Derivatives | None:
+        """There is none if no shape can hold the states."""
         boxes = [box for a in axes if (box := _box(a, axes, parts.values))]
         if len(boxes) < len(axes):
             return None
@@ -103,15 +108,31 @@ class Folds:
         moved = {a: normal(Poly.of(v) + b[0]) for a, v, b in zip(axes, fresh, boxes, strict=True)}
         guard, *values = substitute([parts.guard, *parts.values], moved)
         guard = conjoin([*(in_range(moved[a], *substitute(a.args, moved)) for a in axes), guard])
-        scan = _Scan(f"{self._name}_{parts.fold.kind}", fresh, _combiner(parts), guard, values)
-        key = (*axes, parts.components()[0])
-        if key not in self._states:
-            self._states[key], nest = scan.states()
-            self._prepare([nest])
-        factors, nest = scan.derivatives(self._states[key], parts.fold.component)
+        name = f"{self._name}_{_combiner(parts).name}"
+        guard, *values = self._stored(name, [guard, *values], fresh)
+        scan = _Scan(name, fresh, _combiner(parts), guard, values)
+        states, nest = scan.states()
         self._prepare([nest])
         back = {v: normal(Poly.of(a) - b[0]) for a, v, b in zip(axes, fresh, boxes, strict=True)}
-        return substitute(factors, back)
+
+        def derivatives(component: int) -> list[Node]:
+            factors, nest = scan.derivatives(states, component)
+            self._prepare([nest])
+            return substitute(factors, back)
+
+        return derivatives
+
+    def _stored(self, name: str, nodes: list[Node], axes: list[Node]) -> list[Node]:
+        """`nodes`, with the expensive ones read from memory, as three passes need them."""
+        costly = [node for node in nodes if is_expensive(node)]
+        stashed = (
+            stash(costly, [name] * len(costly), used_axes(axes, costly), ()) if costly else None
+        )
+        if stashed is None:
+            return nodes
+        self._prepare([stashed[0]])
+        loads = dict(zip(costly, stashed[1], strict=True))
+        return [loads.get(node, node) for node in nodes]
 
 
 def _box(axis: Node, axes: list[Node], values: Sequence[Node]) -> tuple[Node, Node] | None:
@@ -163,34 +184,35 @@ class _Scan:
         shape, names = [a.args[1] for a in self.axes], [a.data.name for a in self.axes]
         return [Tensor(name, shape, value.dtype, names) for value in self.values]
 
-    def _before(self, tensors: list[Tensor], start: Sequence[Node], reverse: bool) -> list[Node]:
-        *outer, time = self.axes
-        step = normal(Poly.of(time) + _ADD_TO_POSITION[reverse])
-        started = in_range(step, *time.args)
-        return [
-            apply("select", started, load(tensor, (*outer, step)), first)
-            for tensor, first in zip(tensors, start, strict=True)
-        ]
+    def _reads(self, tensors: list[Tensor]) -> list[Node]:
+        return [load(tensor, self.axes) for tensor in tensors]
 
-    def _nest(self, tensors: list[Tensor], old: list[Node], new: list[Node], reverse: bool) -> Nest:
+    def _nest(
+        self, tensors: list[Tensor], first: Sequence[Node], new: list[Node], back: bool
+    ) -> Nest:
+        """Each element is `first`, or what the step before it made of its own elements."""
         *outer, time = self.axes
+        step = normal(Poly.of(time) + (1 if back else -1))
+        pairs = zip(new, self._reads(tensors), strict=True)
+        made = substitute([apply("select", self.guard, *pair) for pair in pairs], {time: step})
+        started = in_range(step, *time.args)
         writes = (
-            Write(tensor, tuple(outer), tuple(self.axes), apply("select", self.guard, value, kept))
-            for tensor, kept, value in zip(tensors, old, new, strict=True)
+            Write(tensor, tuple(outer), tuple(self.axes), apply("select", started, value, start))
+            for tensor, value, start in zip(tensors, made, first, strict=True)
         )
-        return Nest(tuple(writes), clocks=(Clock(time, reverse),))
+        return Nest(tuple(writes), clocks=(Clock(time, back),))
 
     def states(self) -> tuple[list[Tensor], Nest]:
+        """The combination of the values before each one."""
         states = self._tensors(f"{self.name}_prefix")
-        before = self._before(states, self.combiner.identity, reverse=False)
-        return states, self._nest(states, before, self.combiner(before, self.values), False)
+        combined = self.combiner(self._reads(states), self.values)
+        return states, self._nest(states, self.combiner.identity, combined, back=False)
 
     def derivatives(self, states: list[Tensor], component: int) -> tuple[list[Node], Nest]:
         slopes = self._tensors(f"{self.name}_suffix")
-        before = self._before(states, self.combiner.identity, reverse=False)
-        after = self._before(slopes, _unit(self.combiner, component), reverse=True)
+        before, after = self._reads(states), self._reads(slopes)
         by_state, by_value = _pull(self.combiner, before, self.values, after)
-        return by_value, self._nest(slopes, after, by_state, True)
+        return by_value, self._nest(slopes, _unit(self.combiner, component), by_state, back=True)
 
 
 def _by_exclusion(parts: Reduction) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -43,13 +44,15 @@ class _Derivation(Mapping[Tensor, Tensor]):
         gated: bool = False,
     ) -> None:
         require_standalone([*outputs, *inputs, *overrides])
-        self._start, self._prefix = next_serial(), prefix
+        self._start, self._inputs, self._prefix = next_serial(), set(inputs), prefix
         self._checks = tuple(checks_of(outputs))
         builder = Adjoints(outputs, inputs, overrides)
         for output, head in zip(outputs, heads(), strict=True):
             builder.seed(output, head, gated)
         self._raw, self._skipped = builder.run(), builder.skipped
-        self._again = lambda view: _Derivation(outputs, [view], heads, overrides, prefix, gated)
+        self._again = functools.partial(
+            _Derivation, outputs, heads=heads, overrides=overrides, prefix=prefix, gated=gated
+        )
         self._finished = dict(zip(inputs, self._finish(inputs), strict=True))
 
     def _finish(self, primals: Sequence[Tensor]) -> list[Tensor]:
@@ -59,7 +62,7 @@ class _Derivation(Mapping[Tensor, Tensor]):
             results = [batch.whole(result) for result in results]
             for result in results:
                 result.checks = batch.checks
-        return cleaned(results, self._start)
+        return cleaned(results, self._inputs, self._start)
 
     def _in_own_dtype(self, primal: Tensor) -> Tensor:
         raw = self._raw.get(primal)
@@ -74,7 +77,7 @@ class _Derivation(Mapping[Tensor, Tensor]):
             if primal not in self._raw:
                 raise KeyError(f"{primal} does not lie between the inputs and the output.")
             again = primal in self._skipped
-            found = self._again(primal)[primal] if again else self._finish([primal])[0]
+            found = self._again([primal])[primal] if again else self._finish([primal])[0]
             self._finished[primal] = found
         return self._finished[primal]
 

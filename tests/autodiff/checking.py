@@ -60,8 +60,9 @@ def assert_derivatives(outputs, inputs, feed, sizes=None, order=2, forward=True,
 
 
 def work_of(tensors, sizes=None):
+    """Arithmetic, on indices too, plus the elements that are loaded and stored."""
     estimate = lowering.estimate_performance(tensors, sizes)
-    return estimate.multiplications + estimate.additions + estimate.loads
+    return estimate.multiplications + estimate.additions + estimate.loads + estimate.memory
 
 
 def nesting_of(outputs):
