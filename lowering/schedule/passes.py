@@ -2,28 +2,37 @@
 
 from collections.abc import Sequence
 
-from lowering.schedule.sums import Runs, with_wide_totals
-from lowering.schedule.tree import Final, Item, map_nests, with_time_loops
+from lowering.schedule.inlining import inlined, with_long_reductions_apart
+from lowering.schedule.merging import merged
+from lowering.schedule.nests import Planner, as_written
+from lowering.schedule.recurrences import with_consumers_inside, with_short_histories
+from lowering.schedule.regions import Fuser
+from lowering.schedule.reshaping import without_unit_axes
+from lowering.schedule.sums import with_wide_totals
+from lowering.schedule.tree import Item, map_nests, with_time_loops
 from lowering.schedule.variables import Renamer
 from lowering.statements.bounds import with_safe_writes
 from lowering.target import Target
-from te.ir.printer import stage_lines
 from te.ir.stages import Nest, Stage
 from te.ir.views import without_views
 from te.tensor import Tensor
 
 
-def _as_written(nest: Nest) -> list[Item]:
-    return [Final(nest.map(Renamer()).map(Runs()), tuple(stage_lines(nest)))]
+def _safe(stages: Sequence[Stage]) -> list[Stage]:
+    return [with_safe_writes(s) if isinstance(s, Nest) else s for s in stages]
 
 
 def plain(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Item]:
-    stages = [
-        with_safe_writes(s) if isinstance(s, Nest) else s for s in without_views(stages, results)
-    ]
-    items = with_wide_totals(with_time_loops(stages), set(results), lambda nest: [nest])
-    return map_nests(items, lambda nest, _: _as_written(nest))
+    items = with_time_loops(_safe(without_views(stages, results)))
+    items = with_wide_totals(items, set(results), lambda nest: [nest])
+    return map_nests(items, lambda nest, _: [as_written(nest)])
 
 
 def optimised(stages: Sequence[Stage], results: Sequence[Tensor], target: Target) -> list[Item]:
-    return plain(stages, results)
+    renamer, fuser = Renamer(), Fuser(target)
+    stages = with_long_reductions_apart(inlined(stages, results))
+    stages = with_consumers_inside(_safe(stages))
+    stages = [without_unit_axes(s).map(renamer) if isinstance(s, Nest) else s for s in stages]
+    stages = with_short_histories(merged(stages), results)
+    items = with_wide_totals(fuser.fused(stages, results), set(results), fuser.alone)
+    return Planner(target, fuser.alone).settled(items)

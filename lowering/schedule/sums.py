@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from lowering.loops import TileLabel, folds_lanes, tile_variable
+from lowering.loops import folds_lanes
 from lowering.schedule.tree import Item, Loop, map_nests, stages_in
 from lowering.schedule.variables import nesting
 from te.index.domains import Domain, length
@@ -16,7 +16,18 @@ from te.index.polynomial import Poly
 from te.index.prover import at_most
 from te.index.ranges import value_range
 from te.index.simplify import ceil_quotient, minimum, normal, operands
-from te.ir.nodes import Node, as_node, load, reads_data, rewrite, variable, with_args
+from te.ir.nodes import (
+    ZERO,
+    Label,
+    Node,
+    load,
+    make,
+    next_serial,
+    reads_data,
+    rewrite,
+    walk,
+    with_args,
+)
 from te.ir.primitives import cast
 from te.ir.reductions import LONGEST_FLOAT32_SUM, SUM, Reduction, reduce_over
 from te.ir.stages import Nest, Write, assign
@@ -34,44 +45,55 @@ def most_steps(axis: Node) -> int:
     return max(min(value_range(normal(Poly.of(hi) - lo))[1] for lo, hi in pairs), 0)
 
 
-class Runs:
-    """Rewrites expressions. Reductions that shared a loop still do."""
+def _is_long_sum(node: Node) -> bool:
+    if node.op != "reduce" or node.data != SUM or node.dtype != "float32" or folds_lanes(node):
+        return False
+    return math.prod(map(most_steps, Reduction.of(node).axes)) > LONGEST_FLOAT32_SUM
 
-    def __init__(self) -> None:
-        self._cuts: dict[tuple[Node, int], tuple[Node, Node]] = {}
 
-    def __call__(self, roots: Sequence[Node]) -> list[Node]:
-        return rewrite(roots, self._in_runs, lambda node: None if nesting(node) else node)
+def _first_short(axes: Sequence[Node]) -> int:
+    """The position from which the axes are no longer than a run."""
+    steps = [most_steps(axis) for axis in axes]
+    return next(p for p in range(len(steps) + 1) if math.prod(steps[p:]) <= _RUN)
 
-    def _in_runs(self, old: Node, args: tuple[Node, ...]) -> Node:
+
+def with_sums_in_runs(nest: Nest) -> Nest:
+    """A loop is cut in the same way for every reduction and write that shares it."""
+    runs: dict[Label, tuple[int, Label, Label]] = {}
+    for node in filter(_is_long_sum, walk(nest.nodes())):
+        axes = Reduction.of(node).axes
+        short = _first_short(axes)
+        label, run = axes[short - 1].data, _RUN // math.prod(map(most_steps, axes[short:]))
+        if run > 1 and label not in runs:
+            runs[label] = run, Label(f"{label.name}_run"), replace(label, serial=next_serial())
+
+    def cut(domain: Domain) -> Domain:
+        for position in reversed(range(len(domain.axes))):
+            axis = domain.axes[position]
+            if axis.data in runs:
+                (run, outer, inner), count = runs[axis.data], Poly.of(length(axis))
+                block = make("var", (ZERO, normal(ceil_quotient(count, run))), axis.dtype, outer)
+                done = Poly.of(block) * run
+                step = make("var", (ZERO, minimum(run, count - done)), axis.dtype, inner)
+                domain = domain.replace(axis, normal(done + step + axis.args[0]), [block, step])
+        return domain
+
+    def in_runs(old: Node, args: tuple[Node, ...]) -> Node:
         node = with_args(old, args)
-        if node.op != "reduce" or node.data != SUM or node.dtype != "float32" or folds_lanes(node):
+        if node.op != "reduce":
             return node
         parts = Reduction.of(node)
-        steps = [most_steps(axis) for axis in parts.axes]
-        if math.prod(steps) <= LONGEST_FLOAT32_SUM:
-            return node
-        cut = next(p for p in range(len(steps)) if math.prod(steps[p + 1 :]) <= _RUN)
-        domain, run = (
-            Domain(parts.axes, parts.guard, parts.values),
-            _RUN // math.prod(steps[cut + 1 :]),
-        )
-        if run > 1:
-            axis = parts.axes[cut]
-            block, step = self._cut(axis, run)
-            at = normal(Poly.of(axis.args[0]) + Poly.of(block) * run + step)
-            domain = domain.replace(axis, at, [block, step])
-        inner = reduce_over("sum", domain.axes[cut + 1 :], domain.values[0], domain.guard)
-        return cast(reduce_over("sum", domain.axes[: cut + 1], cast(inner, "float64")), "float32")
+        axes, guard, values = cut(Domain(parts.axes, parts.guard, parts.values))
+        if not _is_long_sum(node):
+            return Reduction(parts.fold, axes, values, guard).node()
+        short = _first_short(axes)
+        inner = cast(reduce_over("sum", axes[short:], values[0], guard), "float64")
+        return cast(reduce_over("sum", axes[:short], inner), "float32")
 
-    def _cut(self, axis: Node, run: int) -> tuple[Node, Node]:
-        if (axis, run) not in self._cuts:
-            name, count = axis.data.name, as_node(length(axis))
-            block = variable(f"{name}_run", 0, normal(ceil_quotient(count, run)))
-            width = axis.data.width if isinstance(axis.data, TileLabel) else 1
-            step = tile_variable(name, minimum(run, Poly.of(count) - Poly.of(block) * run), width)
-            self._cuts[axis, run] = block, step
-        return self._cuts[axis, run]
+    if not any(map(_is_long_sum, walk(nest.nodes()))):
+        return nest
+    nest = nest.map(lambda nodes: rewrite(nodes, in_runs, lambda n: None if nesting(n) else n))
+    return nest.with_writes(write.over(cut(write.domain)) for write in nest.writes)
 
 
 def _additions(write: Write, outer: tuple[Node, ...]) -> float:

@@ -53,7 +53,7 @@ class Domain(NamedTuple):
         at = self.axes.index(axis)
         inner = self.axes[at + 1 :]
         nodes = simplify_all(substitute([self.guard, *inner, *self.values], {axis: value}))
-        axes = (*self.axes[:at], *by, *nodes[1 : 1 + len(inner)])
+        axes = (*self.axes[:at], *simplify_all(by), *nodes[1 : 1 + len(inner)])
         return Domain(axes, nodes[0], tuple(nodes[1 + len(inner) :]))
 
     def pin(self, axis: Node, value: Node) -> "Domain":

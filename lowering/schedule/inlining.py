@@ -1,0 +1,81 @@
+"""Choose which tensors to store, by recomputation against traffic."""
+
+from collections.abc import Sequence
+
+from lowering.schedule.reshaping import flat_index
+from te.index.domains import nominal_points, used_axes
+from te.ir.duplicates import without_duplicates
+from te.ir.inlining import inline, usage_of
+from te.ir.nodes import Node, rewrite, walk
+from te.ir.reductions import Reduction
+from te.ir.stages import Nest, Stage, Write
+from te.ir.tidy import stash
+from te.ir.views import is_view
+from te.ir.work import evaluations, instructions, nominal_size
+from te.tensor import Tensor
+
+_STORING = 4  # instructions that storing an element is worth, with its traffic
+_LARGEST_BODY = 160  # nodes
+_LONGEST_INLINE_REDUCTION = 9
+_SHORTEST_LIFTED_REDUCTION = 256
+_REUSE = 2.5  # reads of each element, from which a view that pads or divides is better stored
+
+
+def inlined(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
+    stages = without_duplicates(stages, results)
+    usage, kept = usage_of(stages), set(results)
+
+    def is_cheaper_inline(write: Write) -> bool:
+        size, reads = max(nominal_size(write.tensor), 1), usage.elements[write.tensor]
+        if is_view(write):
+            return reads < _REUSE * size or _is_plain(write.value)
+        nodes = walk([write.value], lambda node: node.op != "var")
+        if write.tensor in kept or len(nodes) > _LARGEST_BODY or any(map(_is_long, nodes)):
+            return False
+        times = evaluations([write.value], ())
+        cost = sum(instructions(node) * count for node, count in times.items())
+        return reads * (cost - 1) <= size * (cost + _STORING)
+
+    return inline(stages, results, is_cheaper_inline)
+
+
+def _is_plain(value: Node) -> bool:
+    """Whether reading through the view costs no more than reading a tensor."""
+    if value.op == "load":
+        value = flat_index(value.data, value.args)
+    nodes = walk([value], lambda node: node.op != "var")
+    return all(node.op not in ("select", "floordiv", "mod") for node in nodes)
+
+
+def _is_long(node: Node) -> bool:
+    return (
+        node.op == "reduce" and nominal_points(Reduction.of(node).axes) > _LONGEST_INLINE_REDUCTION
+    )
+
+
+def with_long_reductions_apart(stages: Sequence[Stage]) -> list[Stage]:
+    """`m = sum(x[k] for k) / n` becomes two stages, so that the sum can be cut into parts."""
+    result: list[Stage] = []
+    for stage in stages:
+        if isinstance(stage, Nest) and len(stage.writes) == 1 and not stage.clocks:
+            stage = _lift(stage, result)
+        result.append(stage)
+    return result
+
+
+def _lift(nest: Nest, lifted: list[Stage]) -> Nest:
+    (write,) = nest.writes
+
+    def stop(node: Node) -> Node | None:
+        if node.op == "reduce" and node is not write.value:
+            parts = Reduction.of(node)
+            long = nominal_points(parts.axes) >= _SHORTEST_LIFTED_REDUCTION
+            name, axes = f"{write.tensor.name}_{parts.fold.kind}", used_axes(write.axes, [node])
+            if long and parts.fold.combiner is None and (kept := stash([node], [name], axes, ())):
+                lifted.append(kept[0])
+                return kept[1][0]
+        return node if node.op in ("reduce", "select", "exact", "var") else None
+
+    if write.combine != "set":
+        return nest
+    return nest.with_writes([write.map(lambda nodes: rewrite(nodes, stop=stop))])

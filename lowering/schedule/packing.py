@@ -1,0 +1,156 @@
+"""Copy a tensor into the layout in which a nest's loops walk it.
+
+    b[k, j]  with j in tiles of 64, outside k      becomes      b_packed[j // 64, k, j % 64]
+
+A vector then reads consecutive, aligned elements whichever axis it runs along. A tensor that is
+written is packed likewise, and copied out afterwards.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from lowering.schedule.plan import Pattern, Plan, pattern_of
+from te.index.domains import extreme, nominal
+from te.index.polynomial import Poly
+from te.index.simplify import ceil_quotient, in_range, normal, quotient, remainder, simplify
+from te.ir.nodes import ZERO, Label, Node, const, load, reads_data, rewrite, variable, with_args
+from te.ir.primitives import conjoin
+from te.ir.reductions import identity
+from te.ir.stages import Nest, Place, Write
+from te.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a tensor that one run of a nest touches. `starts` depend on the outer loops."""
+
+    tensor: Tensor
+    starts: tuple[Node, ...]
+    extents: tuple[Node, ...]
+    indices: tuple[tuple[Node, ...], ...]
+    combine: str | None  # None if it is read
+
+    @property
+    def elements(self) -> int:
+        return math.prod(max(nominal(extent), 1) for extent in self.extents)
+
+
+def window_of(
+    tensor: Tensor, indices: Sequence[tuple[Node, ...]], combine: str | None, outer: Sequence[Node]
+) -> Window | None:
+    starts, extents = [], []
+    for d, extent in enumerate(tensor.extents):
+        lines = [Poly.of(index[d]) for index in indices]
+        (base, *others) = [_outer_part(line, outer) for line in lines]
+        if any(other != base for other in others):
+            return None
+        rests = [normal(line - base) for line in lines]
+        lows, highs = ([extreme(r, r.free, upper) for r in rests] for upper in (False, True))
+        known = [bound for bound in lows + highs if bound is not None and bound.op == "const"]
+        if not base.terms:
+            starts.append(ZERO)
+            extents.append(extent)
+        elif len(known) == 2 * len(rests) and not reads_data(base.node()):
+            least, most = min(n.data for n in known), max(n.data for n in known)
+            starts.append(normal(base + least))
+            extents.append(const(most - least + 1))
+        else:
+            return None
+    return Window(tensor, tuple(starts), tuple(extents), tuple(indices), combine)
+
+
+def _outer_part(index: Poly, outer: Sequence[Node]) -> Poly:
+    def is_outer(atom: Node) -> bool:
+        return bool(atom.free) and atom.free.issubset(outer)
+
+    return Poly({m: c for m, c in index.terms.items() if m and all(map(is_outer, m))})
+
+
+class _Part(NamedTuple):
+    """An axis of a packed tensor: a dimension's tile number, place in a tile, or whole index."""
+
+    rank: tuple[int, int]
+    dimension: int
+    role: str
+    width: int = 1
+
+
+class Packed:
+    def __init__(self, window: Window, plan: Plan) -> None:
+        self.window = window
+        self._parts = sorted(part for d in range(window.tensor.ndim) for part in self._cut(d, plan))
+        shape = [self._extent(part) for part in self._parts]
+        self.tensor = Tensor(f"{window.tensor.name}_packed", shape, window.tensor.dtype)
+
+    def _cut(self, d: int, plan: Plan) -> list[_Part]:
+        offsets = {
+            normal(Poly.of(index[d]) - self.window.starts[d]) for index in self.window.indices
+        }
+        labels: set[Label] = {var.data for at in offsets for var in at.free}.intersection(
+            plan.order
+        )
+        rank = max(map(plan.order.index, labels), default=len(plan.order))
+        innermost = 1 + (not labels.isdisjoint(plan.vector))
+        at = offsets.pop()
+        if not offsets and at.op == "var" and at.args[0] is ZERO and plan.width(at.data) > 1:
+            width = plan.width(at.data)
+            return [_Part((0, rank), d, "tile", width), _Part((innermost, rank), d, "place", width)]
+        return [_Part((2 * (innermost - 1), rank), d, "whole")]
+
+    def _extent(self, part: _Part) -> Node:
+        extent = self.window.extents[part.dimension]
+        return (
+            const(part.width) if part.role == "place" else normal(ceil_quotient(extent, part.width))
+        )
+
+    def place(self, index: tuple[Node, ...]) -> Place:
+        offsets = [Poly.of(at) - start for at, start in zip(index, self.window.starts, strict=True)]
+        return self.tensor, tuple(
+            normal(
+                (remainder if part.role == "place" else quotient)(
+                    offsets[part.dimension], part.width
+                )
+            )
+            for part in self._parts
+        )
+
+    def copies(self) -> tuple[Nest | None, Nest | None]:
+        """What runs before the nest, and what runs after it."""
+        tensor, combine = self.window.tensor, self.window.combine
+        axes, index = [], [Poly.of(start) for start in self.window.starts]
+        for part, extent in zip(self._parts, self.tensor.extents, strict=True):
+            axes.append(variable(tensor.axis_names[part.dimension], 0, simplify(extent)))
+            index[part.dimension] += Poly.of(axes[-1]) * (part.width if part.role == "tile" else 1)
+        at, source = tuple(axes), tuple(map(normal, index))
+        if combine is None:
+            return Nest((Write(self.tensor, at, at, load(tensor, source)),)), None
+        inside = conjoin(
+            conjoin([in_range(i, 0, n), in_range(Poly.of(i) - start, 0, span)])
+            for i, n, start, span in zip(
+                source, tensor.extents, self.window.starts, self.window.extents, strict=True
+            )
+        )
+        unpack = Nest((Write(tensor, at, source, load(self.tensor, at), inside, combine),))
+        if combine == "set":
+            return None, unpack
+        return Nest((Write(self.tensor, at, at, identity(combine, tensor.dtype)),)), unpack
+
+
+def with_packed(nest: Nest, packed: dict[Pattern, Packed]) -> Nest:
+    """Indices that read tensors change as those are packed, so patterns are found beforehand."""
+
+    def rule(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op == "load" and (copy := packed.get(pattern_of(old.data, old.args))):
+            return load(*copy.place(args))
+        return with_args(old, args)
+
+    writes = []
+    for old, new in zip(
+        nest.writes, nest.map(lambda nodes: rewrite(nodes, rule)).writes, strict=True
+    ):
+        copy = packed.get(pattern_of(old.tensor, old.index))
+        tensor, index = copy.place(new.index) if copy else (new.tensor, new.index)
+        writes.append(replace(new, tensor=tensor, index=index))
+    return nest.with_writes(writes)
