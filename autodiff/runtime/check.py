@@ -40,7 +40,11 @@ def _specs(placeholders: Sequence[Tensor], in_range: Any) -> dict[Tensor, Any]:
         for key in in_range:
             if not any(key is tensor for tensor in placeholders):
                 raise ValueError(f"in_range has the key {key!r}, which is not in inputs or args.")
-        return {tensor: in_range.get(tensor, DEFAULT_RANGE) for tensor in placeholders}
+        specs = {tensor: in_range.get(tensor, DEFAULT_RANGE) for tensor in placeholders}
+        pairs = [
+            t for t, x in specs.items() if isinstance(x, list) and np.shape(x) == (2,) != t.shape
+        ]
+        return specs | {tensor: tuple(specs[tensor]) for tensor in pairs}
     return dict.fromkeys(placeholders, tuple(in_range))
 
 

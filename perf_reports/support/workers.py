@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Generator, Sequence
 from multiprocessing.connection import Connection, wait
@@ -25,12 +26,20 @@ _START_SECONDS = 120  # to import the report file, which is not the time of any 
 _LONGEST_OUTPUT = 20_000  # bytes, from the end of what a case prints
 
 
+def _end_with_parent() -> None:
+    """A command that is killed cannot stop a case that hangs."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+
 def _serve(source: Path | None, connection: Connection, log: Path) -> None:
     os.setpgid(0, 0)  # so that a compiler, or whatever else a case starts, ends with it
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(output, stream)
     faulthandler.enable()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     entries = entries_of(source)
     with contextlib.suppress(EOFError):
         while True:

@@ -18,7 +18,16 @@ from te.tensor import Tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
 Axes = int | Sequence[int] | None
 
-_TORCH_SPELLINGS = {"dim": "axis", "keepdim": "keepdims"}
+# What NumPy, PyTorch or Relay call the same parameters.
+_OTHER_SPELLINGS = {
+    "dim": "axis",
+    "keepdim": "keepdims",
+    "min": "a_min",
+    "max": "a_max",
+    "p": "rate",
+    "scale_factor": "scale",
+    "method": "mode",
+}
 
 
 def operator(function: Function) -> Function:
@@ -34,7 +43,7 @@ def operator(function: Function) -> Function:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        for alias, name in _TORCH_SPELLINGS.items():
+        for alias, name in _OTHER_SPELLINGS.items():
             if alias in kwargs and name in parameters and name not in kwargs:
                 kwargs[name] = kwargs.pop(alias)
         named = (*map(converted, positional, args), *args[len(positional) :])
@@ -97,12 +106,15 @@ def as_extent(value: Any, role: str, least: int = 0) -> Size:
     return size
 
 
+def is_sequence(value: Any) -> bool:
+    return (
+        value.ndim > 0 if isinstance(value, np.ndarray) else isinstance(value, list | tuple | range)
+    )
+
+
 def as_list(value: Any) -> list[Any]:
     """The items of a sequence, or one value alone."""
-    several = isinstance(value, list | tuple | range) or (
-        isinstance(value, np.ndarray) and value.ndim
-    )
-    return list(value) if several else [value]
+    return list(value) if is_sequence(value) else [value]
 
 
 def as_pair(value: Any, role: str) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import te
 from te.expr import Expr, common_type
 from te.index.domains import NOMINAL_SIZE
-from te.ops.arguments import as_integer, as_list, as_tensor, axes_of, axis_of, operator
+from te.ops.arguments import as_integer, as_list, as_tensor, axes_of, axis_of, is_sequence, operator
 from te.ops.arithmetic import add
 from te.ops.indexing import Size, compute, over
 from te.ops.shapes import require_broadcastable
@@ -123,7 +123,10 @@ def einsum(subscripts: str, *operands: Tensor) -> Tensor:
 @operator
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """NumPy's matrix product, with vectors and broadcast batches."""
-    axis_of(a, -1), axis_of(b, -1)
+    if not a.ndim or not b.ndim:
+        raise ValueError(
+            f"matmul takes no scalars, but got {a.name} {a.shape} and {b.name} {b.shape}."
+        )
     rows, columns = ["i"] * (a.ndim > 1), ["j"] * (b.ndim > 1)
     terms = [
         _Term(a, [*range(2 - a.ndim, 0), *rows, "k"]),
@@ -147,7 +150,7 @@ def _dot(a: Tensor, b: Tensor, left: list[int], right: list[int], name: str) -> 
 def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
     """Sum products over the last `axes` axes of a and the first of b, or over two lists of axes."""
     sides = as_list(axes)
-    if len(sides) == 1:
+    if not is_sequence(axes):
         count = as_integer(axes, "The axes of tensordot", least=0)
         sides = [range(-count, 0), range(count)]
     if len(sides) != 2 or len(as_list(sides[0])) != len(as_list(sides[1])):
@@ -156,9 +159,9 @@ def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
 
 
 @operator
-def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`, over any leading axes of x."""
-    y = _dot(x, weight, [axis_of(x, -1)], [axis_of(weight, -1)], "dense")
+def dense(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ w.T + bias`, over any leading axes of x."""
+    y = _dot(x, w, [axis_of(x, -1)], [axis_of(w, -1)], "dense")
     if bias is None:
         return y
     require_broadcastable(bias, y.shape)

@@ -5,7 +5,7 @@ from typing import Any
 
 import te
 from te.expr import Expr, as_expr
-from te.ops.arguments import as_extent, as_list, operator, require_choice
+from te.ops.arguments import as_extent, as_list, is_sequence, operator, require_choice
 from te.ops.indexing import Size, compute, inside
 from te.tensor import Tensor
 
@@ -52,8 +52,7 @@ def padded_with(x: Tensor, widths: Widths, value: Any = 0) -> Tensor:
 def _pairs(x: Tensor, value: Any, role: str) -> list[tuple[Any, Any]]:
     """(before, after) for each axis, from one value, one pair, or one of either for each axis."""
     items = as_list(value)
-    is_nested = any(as_list(item)[:1] != [item] for item in items)
-    rows = [as_list(item) for item in items] if is_nested else [items]
+    rows = list(map(as_list, items)) if any(map(is_sequence, items)) else [items]
     if len(rows) not in (1, x.ndim) or any(len(row) not in (1, 2) for row in rows):
         raise ValueError(
             f"{role} must be one value, one (before, after) pair, or a pair for each axis of "

@@ -182,16 +182,16 @@ def _parsed_layout(layout: str) -> dict[str, int]:
 
 
 @operator
-def layout_transform(x: Tensor, src_layout: str, dst_layout: str) -> Tensor:
+def layout_transform(x: Tensor, src: str, dst: str) -> Tensor:
     """x with its axes permuted or cut into blocks, as from NCHW to HWNC or to NCHW4c."""
-    source, target = _parsed_layout(src_layout), _parsed_layout(dst_layout)
+    source, target = _parsed_layout(src), _parsed_layout(dst)
     if len(source) != x.ndim:
-        raise ValueError(f"{x.name} {x.shape} lacks the {len(source)} axes of {src_layout}.")
+        raise ValueError(f"{x.name} {x.shape} lacks the {len(source)} axes of {src}.")
     if set(filter(str.isupper, source)) != set(filter(str.isupper, target)):
-        raise ValueError(f"The layouts {src_layout} and {dst_layout} must have the same capitals.")
+        raise ValueError(f"The layouts {src} and {dst} must have the same capitals.")
     sizes = dict(zip(source, x.shape, strict=True))
     blocked = [source[letter] if letter.islower() else sizes[letter] for letter in source]
-    require_shape(x, f"A tensor in layout {src_layout}", blocked)
+    require_shape(x, f"A tensor in layout {src}", blocked)
 
     def new_size(letter: str) -> Size:
         if letter.islower():
@@ -200,7 +200,7 @@ def layout_transform(x: Tensor, src_layout: str, dst_layout: str) -> Tensor:
         if (count := exact_quotient(whole, block)) is None:
             raise ValueError(
                 f"Axis {letter} of {x.name} has size {whole}, which does not divide into the "
-                f"blocks of {block} in {dst_layout}. Pad it first."
+                f"blocks of {block} in {dst}. Pad it first."
             )
         return count
 

@@ -14,6 +14,7 @@ from te.ops.arguments import (
     as_list,
     axes_of,
     axis_of,
+    is_sequence,
     operator,
     require_choice,
     require_integers,
@@ -111,7 +112,7 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) ->
     """x cut along an axis, into a number of equal parts or at the given positions."""
     axis = axis_of(x, axis)
     extent, cuts = x.shape[axis], as_list(indices_or_sections)
-    if len(cuts) == 1 and cuts[0] is indices_or_sections:
+    if not is_sequence(indices_or_sections):
         count = as_integer(indices_or_sections, "The number of sections of split", least=1)
         if (length := exact_quotient(extent, count)) is None:
             raise ValueError(

@@ -94,7 +94,7 @@ def test_inputs_outside_the_domain_are_not_a_pass():
     x = te.placeholder((9,))
     with pytest.raises(AssertionError, match=r"log\[\d\] is NaN.*in_range"):
         check_grad(te.log(x), x)
-    check_grad(te.log(x), x, in_range=(1e-3, 10))
+    check_grad(te.log(x), x, in_range={x: [1e-3, 10]})
 
 
 def test_perf_allows_half_as_much_again():

@@ -56,6 +56,7 @@ VALUE_ERRORS = {
     "Cannot take the top 5 along axis 0 of v": lambda: ops.topk(v, 5),
     "q of percentile must be from 0 to 100, but is 101": lambda: ops.percentile(x, 101),
     "matmul pairs axis 1 of x (2, 3) with axis 0 of v (4,)": lambda: ops.matmul(x, v),
+    "matmul takes no scalars": lambda: ops.matmul(x, 2),
     "matmul pairs axis 0 of x (1,)": lambda: ops.matmul(tensor(1), v),
     "einsum pairs axis 0 of x (1, 3)": lambda: ops.einsum("ii", tensor(1, 3)),
     "'i-j' is not an einsum formula": lambda: ops.einsum("i-j", x),

@@ -173,6 +173,16 @@ def test_symbolic_slices_from_both_ends_have_one_length():
     )
 
 
+def test_a_slice_may_move_with_the_steps_of_a_recurrence():
+    def windows(x):
+        def step(t, total):
+            return [total + ops.strided_slice(x, t, t + 2)]
+
+        return te.iterate(4, step, [ops.zeros(2, x.dtype)])[0]
+
+    like_numpy(windows, lambda x: np.cumsum([x[:-1], x[1:]], 1).T, normal(5), symbolic=False)
+
+
 def test_slice_like():
     like = normal(1, 2)
     like_torch(ops.slice_like, lambda x, _: x[:1, :2], X, like)
@@ -223,7 +233,9 @@ def test_segment_sum(shape):
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "wrap", "reflect", "symmetric"])
-@pytest.mark.parametrize("widths", [0, 1, (2, 0), [(0, 0), (1, 2), (9, 11)], [[1], [0], [2]]])
+@pytest.mark.parametrize(
+    "widths", [0, 1, (2, 0), [(0, 0), (1, 2), (9, 11)], np.array([[1], [0], [2]])]
+)
 def test_pad(mode, widths):
     moves_like(lambda x: ops.pad(x, widths, mode), lambda x: np.pad(x, widths, mode), X[:, :1])
 
