@@ -1,4 +1,4 @@
-"""How long `differentiate` takes on deep networks: `python -m perf_reports.differentiation_time`."""
+"""The time to differentiate deep networks: `python -m perf_reports.differentiation_time`."""
 
 import platform
 import timeit

@@ -80,7 +80,7 @@ class Expr(Operators):
         return self
 
     def _operate(self, op: str, *operands: Any) -> Any:
-        if not all(isinstance(operand, Scalar | Expr) for operand in operands):
+        if not all(isinstance(operand, Scalar | Expr | np.ndarray) for operand in operands):
             return NotImplemented
         return operate(op, *operands)
 

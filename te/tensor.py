@@ -103,11 +103,11 @@ class Tensor(Operators):
         return ops.matmul(self, other)
 
     def __eq__(self, other: object) -> Any:
-        is_element = not self.ndim and isinstance(other, Scalar)
+        is_element = not self.ndim and isinstance(other, Scalar | np.ndarray)
         return self.element() == other if is_element else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        is_element = not self.ndim and isinstance(other, Scalar)
+        is_element = not self.ndim and isinstance(other, Scalar | np.ndarray)
         return self.element() != other if is_element else NotImplemented
 
     __hash__ = object.__hash__

@@ -12,6 +12,7 @@ from te.ir.nodes import walk
 
 STEPS = (1e-6, 1e-8)  # the second is for when the first crosses a kink
 MOST_WORK = 6
+PASSES_OF_A_FOLD = 3  # `prod` and users' reducers: prefixes, suffixes, and the gradient itself
 
 
 def _companions(tensors, values, prefix, feed, rng):

@@ -10,6 +10,7 @@ from te.ir.graph import placeholders_of
 from te.ir.sizes import shape_value
 from tests.autodiff.checking import (
     MOST_WORK,
+    PASSES_OF_A_FOLD,
     assert_close,
     assert_derivatives,
     gradient_at,
@@ -171,10 +172,11 @@ def test_derivatives(build):
     assert_derivatives([y], inputs, feed)
 
 
-@pytest.mark.parametrize("build", BUILDERS.values(), ids=BUILDERS)
-def test_cost_stays_in_proportion(build):
-    y, inputs, _ = traced(build)
-    assert overhead_of([y], inputs, {"n": 1000}) <= MOST_WORK
+@pytest.mark.parametrize("name", BUILDERS)
+def test_cost_stays_in_proportion(name):
+    y, inputs, _ = traced(BUILDERS[name])
+    passes = PASSES_OF_A_FOLD if name.startswith("prod") else 1
+    assert overhead_of([y], inputs, {"n": 1000}) <= MOST_WORK * passes
 
 
 def sparse_rows(reducer, starts, columns, values, x):

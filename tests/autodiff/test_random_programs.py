@@ -13,11 +13,16 @@ import te
 from autodiff.reverse import pullback
 from te.ir.graph import stages_of
 from te.ir.nodes import reads_data, walk
-from tests.autodiff.checking import MOST_WORK, assert_derivatives, nesting_of, overhead_of
+from tests.autodiff.checking import (
+    MOST_WORK,
+    PASSES_OF_A_FOLD,
+    assert_derivatives,
+    nesting_of,
+    overhead_of,
+)
 from tests.programs import random_program
 
 COUNT = int(os.environ.get("TEGRAD_TEST_PROGRAMS", 80))
-PASSES_OF_A_FOLD = 3  # `prod` and users' reducers: prefixes, suffixes, and the gradient itself
 
 
 def floats_of(program, seed):
