@@ -20,7 +20,7 @@ from te.ops.images import (
     positive_pair,
     windows_over,
 )
-from te.ops.indexing import Index, Size, as_size, compute, exact_quotient, inside, is_below, over
+from te.ops.indexing import Index, Size, as_size, compute, exact_quotient, is_below, over
 from te.ops.normalisation import bias_add
 from te.tensor import Tensor
 
@@ -172,12 +172,17 @@ def conv2d_transpose(
     patches = compute((batch, groups, share, *kernel, *extents), patch, "patches")
 
     def place(n: Any, g: Any, o: Any, ky: Any, kx: Any, y: Any, x: Any) -> Any:
-        row = strides[0] * y + dilations[0] * ky - widths[0][0]
-        column = strides[1] * x + dilations[1] * kx - widths[1][0]
-        fits = inside(row, sizes[0]) & inside(column, sizes[1])
-        return image.arranged((n, g * share + o, row, column)), patches[n, g, o, ky, kx, y, x], fits
+        row, column = strides[0] * y + dilations[0] * ky, strides[1] * x + dilations[1] * kx
+        return image.arranged((n, g * share + o, row, column)), patches[n, g, o, ky, kx, y, x]
 
-    result = te.scatter(
-        image.arranged((batch, groups * share, *sizes)), patches.shape, place, name=name
-    )
-    return biased(Image(result, layout), bias)
+    whole = (size + sum(width) for size, width in zip(sizes, widths, strict=True))
+    shape = image.arranged((batch, groups * share, *whole))
+    result = canvas = Image(te.scatter(shape, patches.shape, place, name="canvas"), layout)
+    if widths != [(0, 0)] * 2:
+        (top, _), (left, _) = widths
+        result = image.define(
+            (batch, groups * share, *sizes),
+            lambda n, o, y, x: canvas.at(n, o, y + top, x + left),
+            name,
+        )
+    return biased(result, bias)
