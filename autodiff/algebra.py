@@ -9,7 +9,7 @@ from functools import reduce
 from itertools import compress
 
 from autodiff.terms import may_be_empty, product
-from te.index.domains import length
+from te.index.domains import is_nonempty, length
 from te.index.simplify import maximum
 from te.ir import dtypes
 from te.ir.nodes import TRUE, Node, const, is_const, rewrite
@@ -90,7 +90,8 @@ def _factored(axes: tuple[Node, ...], guard: Node, value: Node) -> Node:
             both = conjoin([guard, inner.guard])
             return _sum(Reduction(SUM, axes + inner.axes, inner.values, both))
     # Where no point counts, the sum must stay 0 whatever the factor is.
-    gated = guard is not TRUE or any(map(may_be_empty, axes))
+    ragged = guard is not TRUE or any(map(may_be_empty, axes))
+    gated = ragged or any(is_nonempty(axis) is not TRUE for axis in axes)
 
     def summed(part: Node) -> Node:
         return _sum(Reduction(SUM, axes, (part,), guard))
@@ -102,7 +103,7 @@ def _factored(axes: tuple[Node, ...], guard: Node, value: Node) -> Node:
         adjoint, factor = value.args
         if is_fixed(factor):
             return apply("mulz", summed(adjoint), factor)
-        if is_fixed(adjoint) and not gated:
+        if is_fixed(adjoint) and not ragged:
             return apply("mulz", adjoint, summed(factor))
     if value.op == "div" and is_fixed(value.args[1]) and not is_fixed(value):
         inverse = apply("div", const(1, value.dtype), value.args[1])

@@ -146,7 +146,9 @@ class _System:
             return False
         top, bottom = min(innermost, key=lambda node: nominal(node.args[1])).args
         lo, hi = extreme(top, axes, False), extreme(top, axes, True)
-        positive = proves(Poly.of(bottom) - 1, nonempty(axes))
+        positive = proves(
+            Poly.of(bottom) - 1, nonempty(set(axes).union(*(e.free for e in equations)))
+        )
         if lo is None or hi is None or not positive or not bottom.free.isdisjoint(axes):
             raise _DeclinedError
         count, left_over = (Poly.of(hi) + 1).divide(Poly.of(bottom))

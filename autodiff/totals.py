@@ -18,7 +18,7 @@ from te.tensor import Tensor
 
 @dataclass(eq=False)
 class Total:
-    """The adjoint of one tensor. `waiting` has gathers at `targets`, with the loop each came from."""
+    """The adjoint of one tensor. `waiting` has gathers at `targets`, each with its loop."""
 
     tensor: Tensor
     targets: tuple[Node, ...]

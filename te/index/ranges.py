@@ -5,6 +5,7 @@ from te.ir.nodes import Node, analyse, reads_data
 
 MAX_SIZE = 2**40  # a size that is known only at call time; kernels refuse more
 _MAX_EXTENT = 2**52  # a product of such sizes, as far as it can describe memory
+_MOST_SUMMANDS = 16  # of such products, in an index that is multiplied by one more size
 
 Range = tuple[int, int]
 
@@ -41,7 +42,9 @@ def _range(node: Node) -> Range:
     lo, hi = _unwrapped(node, [arg.cache["range"] for arg in node.args]) or whole
     if node.op == "mul" and not reads_data(node) and any(map(_is_symbolic_size, node.args)):
         factor = max(min(map(abs, arg.cache["range"][1:])) for arg in node.args)
-        if factor <= _MAX_EXTENT and not any(arg.op == "const" for arg in node.args):
+        if factor <= _MOST_SUMMANDS * _MAX_EXTENT and not any(
+            arg.op == "const" for arg in node.args
+        ):
             lo, hi = max(lo, -_MAX_EXTENT), min(hi, _MAX_EXTENT)
     if lo < whole[0] or hi > whole[1]:
         node.cache["wraps"] = True

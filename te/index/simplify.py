@@ -122,18 +122,25 @@ def _whole_part(top: Poly, bottom: Poly) -> tuple[Poly, Poly, bool]:
         lo, hi = rest.range()
         carry = lo // step if lo // step == hi // step else rest.offset // step
         whole, rest = whole + carry, rest - carry * step
+    elif rest.range()[1] < 0 and within(rest + bottom, bottom, nonempty(top.free)):
+        whole, rest = whole - 1, rest + bottom
     if may_wrap(rest.node()):
         return Poly({}), top, False
     return whole, rest, within(rest, bottom, nonempty(top.free))
 
 
-def _common_factor(top: Poly, step: int) -> tuple[int, Poly, Poly] | None:
-    """(g, a, b) with `top = g * a + b`, 0 <= b < g, and g a proper factor of `step`."""
-    factors = {math.gcd(step, c) for monomial, c in top.terms.items() if monomial} - {1, step}
-    for factor in sorted(factors, reverse=True):
-        high, low, small = _whole_part(top, Poly.of(factor))
-        if small:
-            return factor, high, low
+def _common_factor(top: Poly, bottom: Poly) -> tuple[Poly, Poly, Poly, Poly] | None:
+    """(g, a, b, c) with `top = g * a + b`, 0 <= b < g, and `bottom = g * c` for some c but 1."""
+    if len(bottom.terms) > 1:
+        return None
+    ((atoms, step),) = bottom.terms.items()
+    numbers = {math.gcd(step, c) for monomial, c in top.terms.items() if monomial} - {1}
+    shared = [atom for atom in atoms if atom in top.atoms() and _is_positive(atom, top)]
+    for factor in [*map(Poly.of, sorted(numbers, reverse=True)), *map(Poly.of, shared)]:
+        if factor != bottom:
+            high, low, small = _whole_part(top, factor)
+            if small:
+                return factor, high, low, bottom.divide(factor)[0]
     return None
 
 
@@ -144,10 +151,9 @@ def quotient(dividend: Value, divisor: Value) -> Poly:
     whole, rest, small = _whole_part(top, bottom)
     if small:
         return whole
-    step = bottom.constant
-    if step is not None and (common := _common_factor(rest, step)):
-        return whole + quotient(common[1], step // common[0])
-    lo, hi = rest.range()
+    if common := _common_factor(rest, bottom):
+        return whole + quotient(common[1], common[3])
+    (lo, hi), step = rest.range(), bottom.constant
     if step is not None and hi == lo + 1 and hi % step == 0:
         return whole + rest - lo + lo // step
     for atom in _remainders(rest):  # (a - a % b) // b
@@ -169,10 +175,9 @@ def remainder(dividend: Value, divisor: Value) -> Poly:
     _, rest, small = _whole_part(top, bottom)
     if small:
         return rest
-    step = bottom.constant
-    if step is not None and (common := _common_factor(rest, step)):
-        factor, high, low = common
-        return remainder(high, step // factor) * factor + low
+    if common := _common_factor(rest, bottom):
+        factor, high, low, cofactor = common
+        return remainder(high, cofactor) * factor + low
     inner = rest.node()
     if inner.op == "mod" and _is_positive(inner.args[1], inner.args[0]):
         multiple = not Poly.of(inner.args[1]).divide(bottom)[1].terms

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autodiff
+import lowering
 import te
 from tests.autodiff.checking import (
     assert_close,
@@ -193,19 +194,30 @@ def test_negative_indices_floor():
     assert [value.tolist() for value in te.evaluate([quotient, remainder], {})] == [[-1], [1]]
 
 
-def test_the_same_text_when_derived_again_and_in_another_process(run_python):
+def test_what_out_held_before_does_not_matter():
+    x, p, g, feed = inputs_like(x=[1, 2, 3], p=np.array([0, 0, 2]), g=[1, 2, 3])
+    scatters = [te.scatter((3,), (3,), lambda i: ((p[i],), x[i]), how) for how in ("sum", "max")]
+    taken = te.compute((3,), lambda i: x[p[i]])
+    outputs = [*scatters, *autodiff.differentiate(taken, x, g)]
+    out = [np.full(3, np.nan) for _ in outputs]
+    lowering.build(outputs, list(feed))(*feed.values(), out=out)
+    assert_close(out, [[3, 0, 3], [2, -np.inf, 3], [3, 0, 3]])
+
+
+def test_the_same_text_and_c_when_derived_again_and_in_another_process(run_python):
     script = """
-        import te
+        import lowering, te
         from autodiff.reverse import pullback
+        from lowering.c import emit_c
         from tests.programs import random_program
 
         def derive(seed):
-            outputs, placeholders, *_ = random_program(seed, smooth=True)
+            outputs, inputs, *_ = random_program(seed, smooth=True, symbolic=False, stages=1)
             heads = [te.placeholder(t.shape, t.dtype) for t in outputs]
-            floats = [x for x in placeholders if x.dtype == "float64"]
-            return te.pretty(pullback(outputs, floats, heads))
+            gradients = pullback(outputs, [x for x in inputs if x.dtype == "float64"], heads)
+            return te.pretty(gradients), emit_c(lowering.lower(gradients, inputs + heads))
 
-        assert len({derive(2) for _ in range(100)}) == 1
+        assert len({derive(2) for _ in range(50)}) == 1
         print([derive(seed) for seed in range(12)])
     """
     first, second = (run_python(script, PYTHONHASHSEED=seed) for seed in "12")

@@ -44,7 +44,9 @@ CASES = {
     "roll": ((n,), lambda i: x[(i + 1) % n], [x], "dx[i] = g[(i - 1) % n]"),
     "repeat": ((2 * n,), lambda i: x[i // 2], [x], "dx[i] = sum(g[r + 2 * i] for r < 2)"),
     "tile": ((3 * n,), lambda j: x[j % n], [x], "dx[i] = sum(g[n * j + i] for j < 3)"),
-    "stride": (((n + 1) // 2,), lambda i: x[2 * i], [x], "dx[i] = g[i // 2] if i % 2 == 0 else 0.0"),
+    "stride": (
+        ((n + 1) // 2,), lambda i: x[2 * i], [x], "dx[i] = g[i // 2] if i % 2 == 0 else 0.0",
+    ),
     "pad": (
         (n + 2,), lambda i: te.if_then_else(te.all(i > 0, i <= n), x[i - 1], 0), [x],
         "dx[i] = g[i + 1]",
@@ -80,6 +82,17 @@ def test_gradient(case):
     shape, body, inputs, *expected = case
     y = te.compute(shape, body, "y")
     assert formulas(autodiff.differentiate(y, inputs, te.placeholder(shape, name="g"))) == expected
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [("nhw", "h * w * i + w * j + k"), (("n", "h", 4), "4 * h * i + 4 * j + k")],
+)
+def test_a_ravel_of_several_symbolic_sizes(sizes, expected):
+    z = te.placeholder([te.var(s) if isinstance(s, str) else s for s in sizes], name="z")
+    y = te.ops.ravel(z)
+    gradient = autodiff.differentiate(y, z, te.placeholder(y.shape, name="g"))
+    assert formulas(gradient) == [f"dz[i, j, k] = g[{expected}]"]
 
 
 def test_a_scatter_gives_a_gather():

@@ -130,6 +130,13 @@ def test_nan_in_an_element_that_is_never_used_goes_nowhere(read):
     assert_close([*dx, dw], [0.25, 0, 2])
 
 
+def test_the_mean_of_nothing_has_no_gradient():
+    n = te.var("n")
+    x, w = te.placeholder((n,)), te.placeholder(())
+    y = reduced(lambda e, axis: te.sum(e * w, axis=axis) / n, x)
+    assert gradient_at(y, w, {x: [], w: 1}) == 0
+
+
 def test_a_loser_of_max_may_have_an_infinite_slope():
     x, feed = inputs_like(x=[4, 0])
     assert_close(gradient_at(reduced(te.max, te.sqrt(x)), x, feed), [0.25, 0])

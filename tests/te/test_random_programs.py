@@ -22,7 +22,7 @@ def test_normal_form_means_what_was_written(seed, monkeypatch):
 
 def test_programs_reach_every_primitive_reduction_and_stage():
     stages = [
-        stage for seed in range(130) for stage in stages_of(random_program(seed, stages=6).outputs)
+        stage for seed in range(170) for stage in stages_of(random_program(seed, stages=6).outputs)
     ]
     nodes = walk(node for stage in stages for node in stage.nodes())
     assert PRIMITIVES.keys() - {node.op for node in nodes} == {"mulz"}
