@@ -22,7 +22,8 @@ TG_INLINE V FN(flip_sign)(V x, U sign) { return FN(from_bits)(FN(bits)(x) ^ (sig
 TG_INLINE V FN(copysign)(V x, V sign) { return FN(flip_sign)(FN(abs)(x), FN(bits)(sign)); }
 
 TG_INLINE V FN(sign)(V x) {
-    return BLEND(LT(K(0), x), K(1), BLEND(LT(x, K(0)), K(-1), FN(abs)(x)));
+    V size = FN(abs)(x);
+    return BLEND(LT(K(0), size), FN(flip_sign)(K(1), FN(bits)(x)), size);
 }
 
 TG_INLINE V FN(mulz)(V a, V b) { return BLEND(NE(a, K(0)), a * b, K(0)); }

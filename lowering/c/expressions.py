@@ -59,7 +59,7 @@ def _constant(node: Node) -> Text:
     if dtype == "bool":
         return str(int(value)), _ATOM
     if dtypes.is_float(dtype):
-        finite = f"{np.float32(value)}f" if dtype == "float32" else repr(value)
+        finite = f"{np.float32(value)!s}f" if dtype == "float32" else repr(value)
         special = "NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY"
         cast = "(double)" * (dtype == "float64")
         return finite if math.isfinite(value) else cast + special, _UNARY

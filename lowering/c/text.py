@@ -13,7 +13,7 @@ _KEYWORDS = """
 _RESERVED = frozenset(_KEYWORDS.split())
 _RESERVED_FORM = re.compile(r"(tg_|omp_|_|\d).*|[fiu]\d+x\d+|.*_t|[A-Z][A-Z0-9_]+")
 _LONGEST_NAME = 40
-_LONGEST_COMMENT = 12  # lines
+_LONGEST_COMMENT = 24  # lines
 
 _NAMES = {"float16": "f16", "bool": "u8"}
 _STORED_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}

@@ -23,8 +23,8 @@ _PLENTY = 1 << 24  # instructions that a region of unknown size is taken to have
 _FAR, _NEAR = 1 / 12, 1 / 48  # cycles for a byte from beyond the level 2 cache, and from it
 _CALL = 40  # cycles to enter a stage
 _LAUNCH = 4000  # cycles to start and stop the threads
-_PREFETCH = 512  # bytes read before a stream runs at full speed
-_LATE = 0.25  # of a block, by which the last thread ends after the others
+_PREFETCH = 1024  # bytes read before a stream runs at full speed
+_LATE = 0.1  # of a block, by which the last thread ends after the others
 _MOST_COPIES = 8  # of a tensor whose size is unknown
 
 

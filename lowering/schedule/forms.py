@@ -25,13 +25,18 @@ def accumulating(nest: Nest) -> tuple[Nest, Nest] | None:
     return fill, nest.with_writes([flat])
 
 
+def split_guard(guard: Node, axes: tuple[Node, ...]) -> tuple[Node, Node]:
+    """The part that depends on `axes`, and the part that does not."""
+    parts = conjuncts(guard)
+    inside = conjoin(part for part in parts if not part.free.isdisjoint(axes))
+    return inside, conjoin(part for part in parts if part.free.isdisjoint(axes))
+
+
 def reducing(write: Write, axes: tuple[Node, ...]) -> Write:
     """`write`, with some axes that its index ignores moved into its value."""
     if not axes:
         return write
-    parts = conjuncts(write.guard)
-    inside = conjoin(part for part in parts if not part.free.isdisjoint(axes))
-    outside = conjoin(part for part in parts if part.free.isdisjoint(axes))
+    inside, outside = split_guard(write.guard, axes)
     value = reduce_over(write.combine, axes, write.value, inside)
     return replace(
         write, axes=tuple(a for a in write.axes if a not in axes), value=value, guard=outside

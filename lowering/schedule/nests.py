@@ -128,7 +128,7 @@ class Planner:
         nest = with_tiny_loops_unrolled(by_phase(with_flat_reads(nest)))
         nest = with_axes_joined(nest.map(Renamer())).map(Renamer())
         sketch = Sketch(nest)
-        points = max(map(sketch.points, range(len(sketch.scopes)))) * self._runs()
+        points = max(map(sketch.points, sketch.paths)) * self._runs()
         size = sum(sketch.arithmetic.values()) + len(sketch.accesses)
         if not sketch.axes or (
             points * size < self._target.least_vector_work and all(sketch.fixed)

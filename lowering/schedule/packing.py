@@ -15,7 +15,7 @@ from lowering.schedule.plan import Pattern, Plan, pattern_of
 from te.index.domains import extreme, nominal
 from te.index.polynomial import Poly
 from te.index.simplify import ceil_quotient, in_range, normal, quotient, remainder, simplify
-from te.ir.nodes import ZERO, Label, Node, const, load, reads_data, rewrite, variable, with_args
+from te.ir.nodes import ZERO, Node, const, load, reads_data, rewrite, variable, with_args
 from te.ir.primitives import conjoin
 from te.ir.reductions import identity
 from te.ir.stages import Nest, Place, Write
@@ -85,19 +85,18 @@ class Packed:
         self.tensor = Tensor(f"{window.tensor.name}_packed", shape, window.tensor.dtype)
 
     def _cut(self, d: int, plan: Plan) -> list[_Part]:
-        offsets = {
-            normal(Poly.of(index[d]) - self.window.starts[d]) for index in self.window.indices
-        }
-        labels: set[Label] = {var.data for at in offsets for var in at.free}.intersection(
-            plan.order
-        )
-        rank = max(map(plan.order.index, labels), default=len(plan.order))
-        innermost = 1 + (not labels.isdisjoint(plan.vector))
-        at = offsets.pop()
-        if not offsets and at.op == "var" and at.args[0] is ZERO and plan.width(at.data) > 1:
-            width = plan.width(at.data)
-            return [_Part((0, rank), d, "tile", width), _Part((innermost, rank), d, "place", width)]
-        return [_Part((2 * (innermost - 1), rank), d, "whole")]
+        """A written tensor keeps its order, and one with vectors its rows, for a quicker copy."""
+        window = self.window
+        at, *others = {normal(Poly.of(index[d]) - window.starts[d]) for index in window.indices}
+        labels = {var.data for node in (at, *others) for var in node.free}.intersection(plan.order)
+        rank = d if window.combine else max(map(plan.order.index, labels), default=len(plan.order))
+        own = not others and at.op == "var" and at.args[0] is ZERO
+        across = not labels.isdisjoint(plan.vector)
+        scalar = all(var.data not in plan.vector for node in window.indices[0] for var in node.free)
+        if not own or not (across or (scalar and at.data in plan.unroll)):
+            return [_Part((across, rank), d, "whole")]
+        width = plan.width(at.data)
+        return [_Part((0, rank), d, "tile", width), _Part((1, rank), d, "place", width)]
 
     def _extent(self, part: _Part) -> Node:
         extent = self.window.extents[part.dimension]

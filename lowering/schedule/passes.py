@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from lowering.schedule.columns import with_rows_outside
 from lowering.schedule.inlining import inlined, with_long_reductions_apart
 from lowering.schedule.merging import merged
 from lowering.schedule.nests import Planner, as_written
@@ -34,5 +35,6 @@ def optimised(stages: Sequence[Stage], results: Sequence[Tensor], target: Target
     stages = with_consumers_inside(_safe(stages))
     stages = [without_unit_axes(s).map(renamer) if isinstance(s, Nest) else s for s in stages]
     stages = with_short_histories(merged(stages), results)
-    items = with_wide_totals(fuser.fused(stages, results), set(results), fuser.alone)
+    items = with_rows_outside(fuser.fused(stages, results))
+    items = with_wide_totals(items, set(results), fuser.alone)
     return Planner(target, fuser.alone).settled(items)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from lowering.schedule.pieces import Interior
 from te.ir.nodes import Label, Node
 from te.tensor import Tensor
 
@@ -14,9 +15,11 @@ def pattern_of(tensor: Tensor, index: tuple[Node, ...]) -> Pattern:
 
 @dataclass(frozen=True)
 class Plan:
-    """`order` ranks the nest's loops from the outside in. A loop in `vector` runs `lanes` at a time,
-    and `unroll` says how many steps or vectors of it make a tile. The accesses with a pattern in
-    `packed` go to a copy whose layout follows the loops.
+    """`order` ranks the nest's loops from the outside in.
+
+    A loop in `vector` runs `lanes` at a time, and `unroll` says how many steps or vectors of it make
+    a tile. Tiles keep within `interiors`. The accesses with a pattern in `packed` go to a copy whose
+    layout follows the loops.
     """
 
     order: tuple[Label, ...]
@@ -24,6 +27,7 @@ class Plan:
     vector: frozenset[Label] = frozenset()
     unroll: dict[Label, int] = field(default_factory=dict)
     packed: tuple[Pattern, ...] = ()
+    interiors: dict[Label, Interior] = field(default_factory=dict)
 
     def summary(self) -> str:
         def loop(label: Label) -> str:

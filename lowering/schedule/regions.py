@@ -18,12 +18,12 @@ from functools import cached_property, reduce
 from lowering.schedule.blocking import Blocking, best_blocking, summary
 from lowering.schedule.cuts import Cut, Region, cuts_of
 from lowering.schedule.forms import is_fill
-from lowering.schedule.reshaping import on_axis
+from lowering.schedule.reshaping import in_block
 from lowering.schedule.tree import Item, Loop, with_time_loops
 from lowering.target import Target
 from te.index.domains import length, nominal, nominal_points
 from te.index.polynomial import Poly
-from te.index.simplify import ceil_quotient, minimum, normal, simplify
+from te.index.simplify import ceil_quotient, normal, simplify
 from te.ir import dtypes
 from te.ir.nodes import TRUE, Node, as_node, const, load, reads_data, variable, walk
 from te.ir.primitives import apply, cast
@@ -33,7 +33,8 @@ from te.tensor import Tensor
 
 _FARTHEST = 40  # units after the first of a region
 _MOST_STAGES = 32
-_TOLERANCE = 1.02
+_TOLERANCE = 1.04
+_SLIGHT = 0.15  # of a region's cycles: so small a stage may double, lest it hold back others
 
 
 @dataclass(eq=False)
@@ -149,7 +150,8 @@ class Fuser:
                 wider = region.extensions(unit.options)
                 options = [(self._blocking(r, [*members, unit]).cycles, r) for r in wider]
             together, wider_region = min(options, key=lambda o: o[0], default=(math.inf, region))
-            if options and together <= (cycles + self._cycles_alone(unit)) * _TOLERANCE:
+            alone = self._cycles_alone(unit) if options else 0
+            if together <= max((cycles + alone) * _TOLERANCE, cycles * (1 + _SLIGHT)):
                 cycles, region = together, wider_region
                 members.append(unit)
             else:
@@ -233,11 +235,7 @@ class _Builder:
         return self._slices[tensor], (*index[:d], row, *index[d + 1 :])
 
     def _in_block(self, cut: Cut) -> Nest:
-        count = minimum(self._blocking.size, Poly.of(cut.axis.args[1]) - self._start)
-        if count is const(1):
-            return on_axis(cut.nest, cut.axis, normal(self._start)).retarget(self._place)
-        row = variable(cut.axis.data.name, 0, count)
-        return on_axis(cut.nest, cut.axis, normal(self._start + row), [row]).retarget(self._place)
+        return in_block(cut.nest, cut.axis, self._start, self._blocking.size).retarget(self._place)
 
     def items(self) -> list[Item]:
         before, cuts = [], []

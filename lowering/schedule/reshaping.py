@@ -10,8 +10,8 @@ from lowering.loops import Reshaped
 from lowering.schedule.variables import nesting
 from te.index.domains import Domain, hull, length
 from te.index.polynomial import Poly
-from te.index.simplify import ceil_quotient, normal
-from te.ir.nodes import FALSE, ZERO, Node, load, rewrite, variable, walk, with_args
+from te.index.simplify import ceil_quotient, minimum, normal
+from te.ir.nodes import FALSE, ONE, ZERO, Node, load, rewrite, variable, walk, with_args
 from te.ir.primitives import apply, rebuild
 from te.ir.reductions import Reduction
 from te.ir.stages import Nest, Place
@@ -26,6 +26,15 @@ _MOST_PHASES = 4
 def on_axis(nest: Nest, axis: Node, value: Node, by: Sequence[Node] = ()) -> Nest:
     """Put `value` for an axis of the trunk, and the axes `by` in its place."""
     return nest.with_writes(w.over(w.domain.replace(axis, value, by)) for w in nest.writes)
+
+
+def in_block(nest: Nest, axis: Node, start: Poly, size: int) -> Nest:
+    """The part of the nest with `axis` in the block of `size` steps from `start`."""
+    count = minimum(size, Poly.of(axis.args[1]) - start)
+    if count is ONE:
+        return on_axis(nest, axis, normal(start))
+    row = variable(axis.data.name, 0, count)
+    return on_axis(nest, axis, normal(start + row), [row])
 
 
 def without_unit_axes(nest: Nest) -> Nest:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from lowering.schedule.pieces import interior_of
 from lowering.schedule.plan import Pattern, pattern_of
 from lowering.schedule.sums import most_steps
 from te.index.domains import hull, length, nominal, nominal_length
@@ -70,6 +71,10 @@ class Access:
     fused: bool = False
     indices: list[tuple[Node, ...]] = field(default_factory=list)
 
+    def is_tiled_by(self, loop: int) -> bool:
+        """Whether the loop has a dimension to itself, which packing can then cut into tiles."""
+        return {loop: 1} in self.slopes
+
     def stride(self, loop: int) -> int | None:
         total = 0
         for slopes, extent in zip(self.slopes, self.shape, strict=True):
@@ -84,6 +89,7 @@ class Sketch:
     def __init__(self, nest: Nest) -> None:
         self.axes: list[Node] = []
         self.scopes: list[Scope] = []
+        self.paths: list[Loops] = []  # for each scope, all the loops that it may lie in
         self.arithmetic: Counter[Arithmetic] = Counter()
         self.totals: list[Total] = []
         self.rigid: set[int] = set()  # loops whose steps must stay in order
@@ -100,8 +106,18 @@ class Sketch:
                 own[rest] = self._open(0, frozenset(self.scopes[0].loops), rest)
             self._write(write, own[rest])
         self.accesses = list(self._accesses.values())
+        self.distinct_accesses = list({a.pattern: a for a in self.accesses}.values())
+        self.interiors = {
+            loop: interior
+            for loop, axis in enumerate(nest.trunk)
+            if self._is_tested(loop) and (interior := interior_of(nest, axis))
+        }
         self.steps = [typical_steps(axis) for axis in self.axes]
         self.fixed = [isinstance(length(axis), int) for axis in self.axes]
+
+    def _is_tested(self, loop: int) -> bool:
+        masks = (group.free for group in self.arithmetic if group.kind == "mask")
+        return any(loop in free for free in masks) or any(c[0] == loop for c in self.clipping)
 
     def _free(self, *nodes: Node) -> Loops:
         labels = (var.data for node in nodes for var in node.free)
@@ -114,6 +130,9 @@ class Sketch:
         scope = Scope(parent, anchor, tuple(self._numbers[axis.data] for axis in axes))
         if scope not in self.scopes:
             self.scopes.append(scope)
+            self.paths.append(
+                frozenset(scope.loops).union(() if parent is None else self.paths[parent])
+            )
         number = self.scopes.index(scope)
         for axis in axes:
             for outer in (var for var in axis.free - {axis} if var.data in self._numbers):
@@ -175,14 +194,8 @@ class Sketch:
         self.totals.append(Total(inner, free | set(self.scopes[inner].loops), max(item, 4), fused))
         self._visit([parts.guard, *parts.values], inner)
 
-    def path(self, scope: int | None) -> Loops:
-        """All the loops that a scope may lie in."""
-        if scope is None:
-            return frozenset()
-        return self.path(self.scopes[scope].parent) | set(self.scopes[scope].loops)
-
-    def points(self, scope: int) -> int:
-        return math.prod(self.steps[loop] for loop in self.path(scope))
+    def points(self, loops: Loops) -> int:
+        return math.prod(self.steps[loop] for loop in loops)
 
 
 def _slope(index: Poly, var: Node) -> int | None:

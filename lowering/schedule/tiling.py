@@ -5,53 +5,39 @@ becomes
     y[2*i, 16*j + lane] = sum(a[2*i, k] * b[k, 16*j + lane] for k)
     y[2*i + 1, 16*j + lane] = sum(a[2*i + 1, k] * b[k, 16*j + lane] for k)
 
-The copies share their loop over k, and their loads of b. What a whole number of tiles leaves over
-is a further piece, whose last vector is masked.
+The copies share their loop over k, and their loads of b.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
 
-from lowering.loops import lane_of, lane_variable, tile_variable
-from lowering.schedule.forms import reducing
+from lowering.loops import lane_of, lane_variable
+from lowering.schedule.forms import reducing, split_guard
+from lowering.schedule.pieces import (
+    WIDEST_WINDOW,
+    Piece,
+    interior_and_borders,
+    loosened,
+    masked_piece,
+    whole_and_rest,
+)
 from lowering.schedule.plan import Plan
 from lowering.schedule.variables import nesting
-from te.index.domains import Domain, hull, length
+from te.index.domains import Domain, length
 from te.index.polynomial import Poly
-from te.index.prover import proves
-from te.index.simplify import (
-    ceil_quotient,
-    in_range,
-    nonnegative,
-    normal,
-    quotient,
-    remainder,
-    simplify,
-)
-from te.ir.nodes import FALSE, ZERO, Label, Node, rebound, rewrite, variable, with_args
+from te.index.simplify import nonnegative, normal, simplify
+from te.ir.nodes import FALSE, Label, Node, rewrite, variable
 from te.ir.primitives import apply, conjoin, conjuncts
 from te.ir.reductions import Reduction, combine, identity, reduce_over
 from te.ir.stages import Nest, Write
-
-_WIDEST_WINDOW = 64  # steps of an inner loop, up to which it simply runs over its whole box
-
-
-class _Piece(NamedTuple):
-    """A loop over tiles. Each has `copies` steps or vectors from `start`, masked if `ragged`."""
-
-    axis: Node
-    start: Poly
-    copies: int
-    ragged: bool = False
 
 
 class Tiler:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._lane = lane_variable(plan.lanes)
-        self._pieces: dict[tuple[Node, int, bool], list[_Piece]] = {}
+        self._pieces: dict[tuple[Node, int, bool], list[Piece]] = {}
 
     def nest(self, nest: Nest) -> Nest:
         depth, writes, vectorised = len(nest.trunk), list[Write](), list[bool]()
@@ -60,9 +46,12 @@ class Tiler:
             copies = self._copies(write.domain._replace(axes=axes), True, False)
             own = _added_up([write.over(copy) for copy in copies])
             writes += own
-            vectorised += [any(axis.data in self._plan.vector for axis in axes)] * len(own)
+            vectorised += [self._has_vector(axes)] * len(own)
         tiled = nest.with_writes(writes).map(self._reductions).writes
         return nest.with_writes(map(self._in_registers, tiled, vectorised))
+
+    def _has_vector(self, axes: Sequence[Node]) -> bool:
+        return any(axis.data in self._plan.vector for axis in axes)
 
     def _ordered(self, axes: Sequence[Node]) -> tuple[Node, ...]:
         order = self._plan.order
@@ -70,25 +59,24 @@ class Tiler:
         inside = all(a.free.isdisjoint(ranked[k + 1 :]) for k, a in enumerate(ranked))
         return tuple(ranked if inside else axes)
 
-    def _copies(self, domain: Domain, may_vectorise: bool, one_piece: bool) -> list[Domain]:
+    def _copies(self, domain: Domain, may_vectorise: bool, masked: bool) -> list[Domain]:
         """The longest side of the tile varies slowest, so that few operands stay in registers."""
         plan, domains = self._plan, [domain]
         labels = sorted((axis.data for axis in domain.axes), key=lambda k: -plan.unroll.get(k, 1))
         for label in labels:
             lanes = plan.lanes if may_vectorise and label in plan.vector else 1
             if lanes > 1 or label in plan.unroll:
-                domains = [c for d in domains for c in self._split(d, label, lanes, one_piece)]
+                domains = [c for d in domains for c in self._split(d, label, lanes, masked)]
         return domains
 
-    def _split(self, domain: Domain, label: Label, lanes: int, one_piece: bool) -> list[Domain]:
+    def _split(self, domain: Domain, label: Label, lanes: int, masked: bool) -> list[Domain]:
         axis = next(axis for axis in domain.axes if axis.data is label)
-        domain = _loosened(domain, axis, _WIDEST_WINDOW)
-        copies = []
-        for piece in self._pieces_of(axis, lanes, one_piece):
+        boxed, copies = loosened(domain, axis, WIDEST_WINDOW), []
+        for piece in self._pieces_of(axis, lanes, masked):
             place = variable("place", 0, piece.copies * lanes)
-            tile = _loosened(
-                domain.replace(axis, normal(piece.start + place), [piece.axis, place]), place
-            )
+            source = boxed if piece.copies * lanes > 1 else domain
+            tile = source.replace(axis, normal(piece.start + place), [piece.axis, place])
+            tile = loosened(tile, place) if source is boxed else tile
             for number in range(piece.copies):
                 offset = Poly.of(self._lane if lanes > 1 else 0) + number * lanes
                 copy = tile.replace(place, normal(offset))
@@ -97,11 +85,15 @@ class Tiler:
                 copies += [copy._replace(guard=guard)] if guard is not FALSE else []
         return copies
 
-    def _pieces_of(self, axis: Node, lanes: int, one_piece: bool) -> list[_Piece]:
-        if (axis, lanes, one_piece) not in self._pieces:
-            unroll = self._plan.unroll.get(axis.data, 1)
-            self._pieces[axis, lanes, one_piece] = _pieces(axis, unroll, lanes, one_piece)
-        return self._pieces[axis, lanes, one_piece]
+    def _pieces_of(self, axis: Node, lanes: int, masked: bool) -> list[Piece]:
+        if (axis, lanes, masked) not in self._pieces:
+            width = self._plan.unroll.get(axis.data, 1) * lanes
+            if interior := self._plan.interiors.get(axis.data):
+                pieces = interior_and_borders(axis, interior, width, lanes)
+            else:
+                pieces = (masked_piece if masked else whole_and_rest)(axis, width, lanes)
+            self._pieces[axis, lanes, masked] = pieces
+        return self._pieces[axis, lanes, masked]
 
     def _reductions(self, roots: list[Node]) -> list[Node]:
         def stop(node: Node) -> Node | None:
@@ -112,29 +104,23 @@ class Tiler:
         return rewrite(roots, stop=stop)
 
     def _reduction(self, parts: Reduction, may_vectorise: bool) -> Node:
-        """Each copy has a total of its own. Pieces would multiply those within an outer axis."""
-        domain = Domain(parts.axes, parts.guard, parts.values)
-        if parts.fold.ordered or parts.fold.combiner:
-            domains = [domain]
-        else:
-            domain = domain._replace(axes=self._ordered(parts.axes))
-            domains = self._copies(domain, may_vectorise, one_piece=len(parts.axes) > 1)
+        """Each copy has a total of its own. Pieces within an outer axis would multiply those."""
+        fold, start = parts.fold, parts.identity()[parts.fold.component]
+        domains = [Domain(parts.axes, parts.guard, parts.values)]
+        rigid = fold.ordered or fold.combiner is not None
+        if not rigid:
+            ordered = domains[0]._replace(axes=self._ordered(parts.axes))
+            domains = self._copies(ordered, may_vectorise, masked=len(parts.axes) > 1)
         totals = []
-        for axes, guard, values in domains:
-            guard, *rest = self._reductions([guard, *values, *axes])
-            totals.append(
-                _guarded(
-                    Reduction(
-                        parts.fold, tuple(rest[len(values) :]), tuple(rest[: len(values)]), guard
-                    )
-                )
-            )
-        if not totals:
-            return parts.identity()[parts.fold.component]
-        total = reduce(lambda a, b: combine(parts.fold.kind, a, b), totals)
-        folds = may_vectorise and any(axis.data in self._plan.vector for axis in parts.axes)
-        folds = folds and not (parts.fold.ordered or parts.fold.combiner)
-        return reduce_over(parts.fold.kind, [self._lane], total) if folds else total
+        for domain in domains:
+            guard, *rest = self._reductions([domain.guard, *domain.values, *domain.axes])
+            values, axes = tuple(rest[: fold.arity]), tuple(rest[fold.arity :])
+            inside, outside = split_guard(guard, axes)
+            total = Reduction(fold, axes, values, inside).node()
+            totals.append(apply("select", outside, total, start))
+        total = reduce(partial(combine, fold.kind), totals) if totals else start
+        folds = totals and may_vectorise and not rigid and self._has_vector(parts.axes)
+        return reduce_over(fold.kind, [self._lane], total) if folds else total
 
     def _in_registers(self, write: Write, vectorised: bool) -> Write:
         """Accumulate along the innermost loops that stay on one element, and then across lanes."""
@@ -149,88 +135,22 @@ class Tiler:
         return reducing(write, (self._lane,)) if vectorised and self._lane not in moving else write
 
 
-def _guarded(parts: Reduction) -> Node:
-    """The reduction, with the conditions that ignore its axes outside it."""
-    conditions = conjuncts(parts.guard)
-    inside = conjoin(c for c in conditions if not c.free.isdisjoint(parts.axes))
-    outside = conjoin(c for c in conditions if c.free.isdisjoint(parts.axes))
-    start = parts.identity()[parts.fold.component]
-    return apply("select", outside, parts._replace(guard=inside).node(), start)
-
-
-def _pieces(axis: Node, unroll: int, lanes: int, one_piece: bool) -> list[_Piece]:
-    name, lo, width = axis.data.name, Poly.of(axis.args[0]), unroll * lanes
-    count = Poly.of(length(axis))
-
-    def piece(trips: Node, start: Poly, step: int, ragged: bool) -> _Piece:
-        var = tile_variable(name, trips, step)
-        moved = start if Poly.of(trips).constant == 1 else start + Poly.of(var) * step
-        return _Piece(var, moved, -(-step // lanes), ragged)
-
-    if one_piece:
-        return [piece(normal(ceil_quotient(count, width)), lo, width, True)]
-    whole, rest = quotient(count, width), remainder(count, width)
-    pieces = [piece(normal(whole), lo, width, False)] if whole.constant != 0 else []
-    if rest.constant is None:
-        trips = normal(ceil_quotient(rest, lanes))
-        trips = trips if proves(count) else apply("select", nonnegative(count), trips, ZERO)
-        pieces.append(piece(trips, lo + whole * width, lanes, lanes > 1))
-    elif rest.constant:
-        trips = apply("select", nonnegative(count), normal(Poly.of(1)), ZERO)
-        pieces.append(piece(trips, lo + whole * width, rest.constant, lanes > 1))
-    return pieces
-
-
-def _loosened(domain: Domain, outer: Node, widest: int | None = None) -> Domain:
-    """Turn inner bounds that depend on `outer` into guards, so that its copies share those loops."""
-
-    def loosen(inner: Domain) -> Domain:
-        for position in range(len(inner.axes)):
-            axis = inner.axes[position]
-            box = hull(axis, {outer}) if outer in axis.free and axis is not outer else None
-            steps = Poly.of(box[1]).range()[1] - Poly.of(box[0]).range()[0] if box else 0
-            if box and (widest is None or steps <= widest):
-                wide = rebound(axis, *box)
-                inner = inner.replace(axis, wide, [wide])
-                inner = inner._replace(guard=conjoin([inner.guard, in_range(wide, *axis.args)]))
-        return inner
-
-    def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        node = with_args(old, args)
-        if node.op != "reduce":
-            return node
-        parts = Reduction.of(node)
-        axes, guard, values = loosen(Domain(parts.axes, parts.guard, parts.values))
-        return Reduction(parts.fold, axes, values, guard).node()
-
-    def stop(node: Node) -> Node | None:
-        return None if nesting(node) and outer in node.free else node
-
-    guard, *values = rewrite([domain.guard, *domain.values], rule, stop)
-    return loosen(Domain(domain.axes, guard, tuple(values)))
-
-
 def _added_up(writes: Sequence[Write]) -> list[Write]:
-    """Copies that go to the same element combine first."""
+    """Copies of one write that go to the same element combine first."""
     groups: dict[object, list[Write]] = {}
     for write in writes:
-        key = (
-            write
-            if write.combine == "set"
-            else (write.tensor, write.axes, write.index, write.combine)
-        )
-        groups.setdefault(key, []).append(write)
+        groups.setdefault((write.axes, write.index), []).append(write)
     merged = []
-    for first, *others in groups.values():
-        shared = set(conjuncts(first.guard)).intersection(*(conjuncts(w.guard) for w in others))
-        if not others:
-            merged.append(first)
+    for group in groups.values():
+        first, kind = group[0], group[0].combine
+        if len(group) == 1 or kind == "set":
+            merged += group
             continue
-        start, values = identity(first.combine, first.value.dtype), []
-        for write in (first, *others):
+        shared = set.intersection(*(set(conjuncts(write.guard)) for write in group))
+        start, values = identity(kind, first.value.dtype), []
+        for write in group:
             own = conjoin(part for part in conjuncts(write.guard) if part not in shared)
             values.append(apply("select", own, write.value, start))
-        value = reduce(lambda a, b: combine(first.combine, a, b), values)
         guard = conjoin(part for part in conjuncts(first.guard) if part in shared)
-        merged.append(replace(first, value=value, guard=guard))
+        merged.append(replace(first, value=reduce(partial(combine, kind), values), guard=guard))
     return merged

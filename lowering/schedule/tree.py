@@ -18,6 +18,7 @@ class Loop:
     reverse: bool = False
     parallel: Node | None = None
     scratch: tuple[Tensor, ...] = ()
+    is_recurrence: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ def with_time_loops(stages: Sequence[Stage], depth: int = 0) -> list[Item]:
     for clocks, group in itertools.groupby(stages, lambda s: s.clocks[depth : depth + 1]):
         if clocks:
             body = tuple(with_time_loops(list(group), depth + 1))
-            items.append(Loop(clocks[0].axis, body, clocks[0].reverse))
+            items.append(Loop(clocks[0].axis, body, clocks[0].reverse, is_recurrence=True))
         else:
             items += [replace(stage, clocks=()) if depth else stage for stage in group]
     return items
