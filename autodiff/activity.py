@@ -1,5 +1,6 @@
 """Which tensors lie on a differentiable path from the inputs to the outputs."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 
 from autodiff.sweep import differentiable_leaves
@@ -47,17 +48,15 @@ def live_tensors(
         floats = [dep for dep in rule.deps if dtypes.is_float(dep.dtype)]
         edges[tensor] = [*floats, *own] if dtypes.is_float(tensor.dtype) else []
     needed = _reachable(outputs, edges)
+    wanted = set(inputs)
     for tensor in needed:
         if tensor in rules:
-            _require_covered(
-                tensor, rules[tensor], inputs, {**edges, tensor: reads.get(tensor, [])}
-            )
+            own_reads = ChainMap({tensor: reads.get(tensor, [])}, edges)
+            _require_covered(tensor, rules[tensor], wanted, own_reads)
     return set(needed).intersection(_reachable(inputs, _reversed(edges)))
 
 
-def _require_covered(
-    tensor: Tensor, rule: GradientRule, inputs: Sequence[Tensor], edges: Edges
-) -> None:
+def _require_covered(tensor: Tensor, rule: GradientRule, inputs: set[Tensor], edges: Edges) -> None:
     """A rule that leaves out an input would give it a silent zero."""
     for source in _reachable([tensor], edges, stop=rule.deps)[1:]:
         if source in inputs and source not in _reachable(rule.deps, edges):

@@ -47,16 +47,16 @@ def cleaned(results: Sequence[Tensor], inputs: Collection[Tensor], newer_than: i
 
     stages = [part for stage in stages for part in polish(stage)]
     stages = without_duplicates(inline(stages, results, is_view, polish), results)
-    usage = usage_of(stages)
+    usage, wanted = usage_of(stages), set(results)
     siblings = {tensor for stage in stages if len(stage.outputs) > 1 for tensor in stage.outputs}
 
     def is_used_once(write: Write) -> bool:
         tensor = write.tensor
         once = usage.sites[tensor] == 1 and usage.elements[tensor] <= nominal_size(tensor)
-        small = once and tensor not in results and len(walk([write.value])) < _LARGEST_FOLDED
+        small = once and tensor not in wanted and len(walk([write.value])) < _LARGEST_FOLDED
         return (small and not (tensor in siblings and has_reduction(write.value))) or is_view(write)
 
-    stages = _with_copies_renamed(inline(stages, results, is_used_once, polish), results)
+    stages = _with_copies_renamed(inline(stages, results, is_used_once, polish), wanted)
     stages = [stage.map(lambda nodes: collected(nodes, fixed)) for stage in stages]
     return _sealed(stages, results)
 
@@ -69,7 +69,7 @@ def _repeats(tensor: Tensor) -> bool:
     return nominal_points([axis for axis in view.axes if axis not in view.value.free]) > 1
 
 
-def _with_copies_renamed(stages: list[Stage], results: Sequence[Tensor]) -> list[Stage]:
+def _with_copies_renamed(stages: list[Stage], results: set[Tensor]) -> list[Stage]:
     """Where a result only copies a derived tensor, compute that tensor as the result."""
     written = {tensor for stage in stages for tensor in stage.outputs}
     defined = definable(stages)
@@ -80,7 +80,7 @@ def _with_copies_renamed(stages: list[Stage], results: Sequence[Tensor]) -> list
             (write,) = stage.writes
             result, source = write.tensor, write.value.data
             copy = write.value.op == "load" and write.value.args == write.index
-            free = copy and source in written and source not in (*results, *renamed)
+            free = copy and source in written and source not in results and source not in renamed
             alike = free and (source.dtype, source.extents) == (result.dtype, result.extents)
             if alike and result in results and result in defined:
                 renamed[source] = result

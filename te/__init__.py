@@ -44,17 +44,29 @@ from te.ir.interpreter import evaluate
 from te.ir.printer import pretty_tensors as _pretty_tensors
 from te.ir.rules import custom_gradient
 from te.recurrence import iterate, scan
-from te.reducers import argmax, argmin, comm_reducer, logsumexp, max, min, prod, reduce_axis, sum
+from te.reducers import (
+    argmax,
+    argmin,
+    comm_reducer,
+    logsumexp,
+    max,
+    max_value,
+    min,
+    min_value,
+    prod,
+    reduce_axis,
+    sum,
+)
 from te.tensor import Tensor
 from te.tensor import as_tensors as _as_tensors
 
 __all__ = [
     "Expr", "Tensor", "abs", "acos", "all", "any", "argmax", "argmin", "asin", "atan", "atan2",
-    "ceil", "comm_reducer", "compute", "const", "cos", "cosh", "custom_gradient", "erf",
-    "evaluate", "exp", "expm1", "floor", "if_then_else", "isnan", "iterate", "log", "log1p",
-    "log2", "logaddexp", "logsumexp", "max", "min", "ops", "placeholder", "power", "pretty",
-    "prod", "reduce_axis", "round", "rsqrt", "scan", "scatter", "sigmoid", "sign", "sin", "sinh",
-    "sqrt", "stop_gradient", "sum", "tan", "tanh", "trunc", "var",
+    "ceil", "comm_reducer", "compute", "const", "cos", "cosh", "custom_gradient", "erf", "evaluate",
+    "exp", "expm1", "floor", "if_then_else", "isnan", "iterate", "log", "log1p", "log2",
+    "logaddexp", "logsumexp", "max", "max_value", "min", "min_value", "ops", "placeholder", "power",
+    "pretty", "prod", "reduce_axis", "round", "rsqrt", "scan", "scatter", "sigmoid", "sign", "sin",
+    "sinh", "sqrt", "stop_gradient", "sum", "tan", "tanh", "trunc", "var",
 ]  # fmt: skip
 
 

@@ -13,7 +13,16 @@ from te.index.simplify import simplify
 from te.ir import dtypes
 from te.ir.nodes import TRUE, ZERO, Node, in_order, variable, walk
 from te.ir.primitives import cast
-from te.ir.reductions import COMBINE_WITH, Combiner, Fold, Reduction, exact, parameter, reduce_over
+from te.ir.reductions import (
+    COMBINE_WITH,
+    Combiner,
+    Fold,
+    Reduction,
+    exact,
+    identity,
+    parameter,
+    reduce_over,
+)
 
 
 def reduce_axis(dom: Sequence[Any], name: str | None = None) -> Expr:
@@ -159,6 +168,16 @@ def argmax(expr: Any, axis: Any, where: Any = None) -> Expr:
 def argmin(expr: Any, axis: Any, where: Any = None) -> Expr:
     """The first index of the least value, or -1 if there is none. Several axes are flattened."""
     return _first_best("min", expr, axis, where)
+
+
+def min_value(dtype: Any) -> Expr:
+    """The identity of `max`, for a reducer of your own: `-inf`, or the least integer."""
+    return Expr(identity("max", dtypes.as_dtype(dtype)), dtypes.as_dtype(dtype))
+
+
+def max_value(dtype: Any) -> Expr:
+    """The identity of `min`, for a reducer of your own: `inf`, or the greatest integer."""
+    return Expr(identity("min", dtypes.as_dtype(dtype)), dtypes.as_dtype(dtype))
 
 
 def comm_reducer(

@@ -94,6 +94,14 @@ def test_integer_and_boolean_results():
     assert_equal(computed((), lambda: te.max(small[J], axis=J, where=J > 5)), -128, "int8")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "limits"),
+    [("float16", [-np.inf, np.inf]), ("int8", [-128, 127]), ("bool", [False, True])],
+)
+def test_the_limits_of_a_dtype(dtype, limits):
+    assert_equal(computed((), lambda: (te.min_value(dtype), te.max_value(dtype))), limits, dtype)
+
+
 def test_logsumexp_does_not_overflow():
     (x,) = constants([[1000, 1000, -np.inf], [np.inf, 0, 0]])
     assert_close(
