@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from lowering.cost import display
+from lowering.cost.points import Count
 from lowering.cost.symbolic import Figure, expanded, figure, greatest, is_at_most, ratio
 from lowering.cost.work import Peak, Work
 
@@ -27,6 +28,7 @@ class PerformanceEstimate:
     peak_bytes       the most that stored tensors hold at one time
     upper_bounds     the names of the counts that are not exact
     stages           the same counts for each stage, which has a `name`
+    groups           for a loop program, those of each set of `stages` that are fused in one loop
 
     Estimates compare by the first three counts, with each other or with tuples.
     """
@@ -42,6 +44,7 @@ class PerformanceEstimate:
     peak_bytes: Figure = 0
     upper_bounds: frozenset[str] = frozenset()
     stages: tuple[PerformanceEstimate, ...] = ()
+    groups: tuple[PerformanceEstimate, ...] = ()
     name: str = "total"
 
     @property
@@ -71,7 +74,8 @@ class PerformanceEstimate:
         sums = {line: getattr(self, line) + getattr(other, line) for line in lines}
         # The two peaks need not fall at the same time.
         bounds = self.upper_bounds | other.upper_bounds | {"peak_bytes"}
-        return PerformanceEstimate(**sums, upper_bounds=bounds, stages=self.stages + other.stages)
+        stages, groups = self.stages + other.stages, self.groups + other.groups
+        return PerformanceEstimate(**sums, upper_bounds=bounds, stages=stages, groups=groups)
 
     def __radd__(self, other: int) -> PerformanceEstimate:
         return self if other == 0 else NotImplemented  # so that `sum` works
@@ -105,22 +109,25 @@ class PerformanceEstimate:
         return display.as_html(self)
 
 
-def summarise(stages: Sequence[tuple[str, Work]], peak: Peak) -> PerformanceEstimate:
-    """The estimate of some named stages, or of any other parts of a computation."""
-    total = _estimate("total", Work.sum(work for _, work in stages))
-    return replace(
-        total,
-        peak_bytes=greatest(peak.candidates()),
-        upper_bounds=total.upper_bounds.union([] if peak.exact else ["peak_bytes"]),
-        stages=tuple(_estimate(name, work) for name, work in stages),
-    )
+class Part(NamedTuple):
+    """A stage or a fused group. `held` is the bytes that are stored while it runs."""
+
+    name: str
+    work: Work
+    held: Count
+
+    def estimate(self) -> PerformanceEstimate:
+        counts = self.work._asdict() | {"peak_bytes": self.held}
+        bounds = frozenset(line for line, count in counts.items() if not count.exact)
+        figures = {line: figure(count.value) for line, count in counts.items()}
+        return PerformanceEstimate(**figures, upper_bounds=bounds, name=self.name)
 
 
-def _estimate(name: str, work: Work) -> PerformanceEstimate:
-    counts = work._asdict()
-    bounds = frozenset(line for line, count in counts.items() if not count.exact)
-    figures = {line: figure(count.value) for line, count in counts.items()}
-    return PerformanceEstimate(**figures, upper_bounds=bounds, name=name)
+def summarise(parts: Sequence[Part], peak: Peak) -> PerformanceEstimate:
+    """The total, with the parts as its stages."""
+    total = Part("total", Work.sum(part.work for part in parts), Count(exact=peak.exact))
+    stages = tuple(part.estimate() for part in parts)
+    return replace(total.estimate(), peak_bytes=greatest(peak.candidates()), stages=stages)
 
 
 def _triple(other: Any) -> tuple[Figure, ...] | None:

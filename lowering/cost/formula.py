@@ -271,7 +271,8 @@ def negation(slack: Formula) -> Formula:
 
 def choice(slack: Formula, yes: Formula, no: Formula) -> Formula:
     """`yes if slack >= 0 else no`."""
-    slack = normal(slack)
+    scale = math.lcm(*(c.denominator for c in slack.terms.values()))  # counts may be compared
+    slack = normal(slack * scale if scale > 1 else slack)
     if yes == no or is_nonnegative(slack):
         return yes
     if is_nonnegative(negation(slack)):

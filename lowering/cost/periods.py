@@ -39,7 +39,7 @@ def shortest(formula: Formula) -> Formula:
     facts = tuple(most - Formula.of(atom) for atom, most in limits.items())
     split = merge_cases(split, facts)
     options = [split, _with_steps_as_quotients(split, limits)]
-    return min(merged, *map(substitution(back), options), key=_length)
+    return min(merged, *map(substitution(back), options), key=printed_length)
 
 
 def _only(formula: Formula) -> Atom:
@@ -91,7 +91,7 @@ def _with_steps_as_quotients(formula: Formula, limits: dict[Atom, int]) -> Formu
     return rewrite(formula)
 
 
-def _length(formula: Formula) -> int:
+def printed_length(formula: Formula) -> int:
     """Roughly, of its printed form."""
     lengths: dict[Atom, int] = {}
 

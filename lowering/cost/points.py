@@ -48,6 +48,11 @@ class Count:
         parts = list(counts)
         return Count(Formula.sum(part.value for part in parts), all(part.exact for part in parts))
 
+    @staticmethod
+    def greatest(counts: Iterable[Count]) -> Count:
+        parts = list(dict.fromkeys(counts))
+        return Count(reduce(maximum, (p.value for p in parts)), all(p.exact for p in parts))
+
     def __add__(self, other: Count) -> Count:
         return Count.sum([self, other])
 
@@ -96,6 +101,10 @@ class PointCounter:
         """The value of a length, or the most that it can be. A negative length is 0."""
         value = maximum(self._extents.most(node), formula.ZERO)
         return Count(value, self._extents(node).value is not None)
+
+    def value(self, node: Node) -> Count:
+        """As `most`, for a length that is never negative."""
+        return Count(self._extents.most(node), self._extents(node).value is not None)
 
     def elements(self, extents: Iterable[Node]) -> Count:
         return reduce(Count.__mul__, map(self.most, extents), Count(formula.ONE))

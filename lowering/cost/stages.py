@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
+from lowering.cost.estimate import Part, PerformanceEstimate, summarise
 from lowering.cost.formula import minimum
 from lowering.cost.placement import Body, Condition, place
 from lowering.cost.points import Count, PointCounter, Subscript, has_data_bounds
@@ -12,14 +13,36 @@ from te.accesses import Access, reads_in
 from te.ir.dtypes import ITEM_SIZE
 from te.ir.nodes import TRUE, Node, in_order, reads_data
 from te.ir.primitives import conjoin, conjuncts
+from te.ir.routines import Routine
 from te.ir.stages import Clock, Nest, RoutineCall, Stage
+from te.ir.views import plain_stages
 from te.tensor import Tensor
 
 Charge = tuple[str, Count]
 Place = tuple[Tensor, tuple[Node, ...]]
 
 
-def work_of_stages(stages: Sequence[Stage], counter: PointCounter) -> list[Work]:
+def estimate_tensors(results: Sequence[Tensor], counter: PointCounter) -> PerformanceEstimate:
+    stages = plain_stages(results)
+    peak, held = _peak_of_stages(stages, results, counter)
+    parts = [
+        Part(_name(stage), work, held[_moment(stage)])
+        for stage, work in zip(stages, _work_of_stages(stages, counter), strict=True)
+    ]
+    return summarise(parts, peak)
+
+
+def _name(stage: Stage) -> str:
+    names = ", ".join(tensor.name for tensor in stage.outputs)
+    combines = isinstance(stage, Nest) and any(write.combine != "set" for write in stage.writes)
+    return f"{names} (scatter)" if combines else names
+
+
+def _moment(stage: Stage) -> Clock | Stage:
+    return stage.clocks[0] if stage.clocks else stage
+
+
+def _work_of_stages(stages: Sequence[Stage], counter: PointCounter) -> list[Work]:
     """The work of each stage. A tensor's memory goes to the first stage that writes it."""
     stored: set[Tensor] = set()
     works = []
@@ -36,33 +59,38 @@ def work_of_stages(stages: Sequence[Stage], counter: PointCounter) -> list[Work]
     return works
 
 
-def peak_of_stages(
+def _peak_of_stages(
     stages: Sequence[Stage], results: Collection[Tensor], counter: PointCounter
-) -> Peak:
+) -> tuple[Peak, dict[Clock | Stage, Count]]:
     """Each tensor is held from its first use to its last, and a recurrence is one long use."""
     uses: dict[Clock | Stage, dict[Tensor, None]] = {}
     for stage in stages:
-        moment = stage.clocks[0] if stage.clocks else stage
-        uses.setdefault(moment, {}).update(dict.fromkeys(stage.outputs + stage.reads))
+        uses.setdefault(_moment(stage), {}).update(dict.fromkeys(stage.outputs + stage.reads))
     last_use = {tensor: moment for moment, tensors in uses.items() for tensor in tensors}
     waiting = {tensor for stage in stages for tensor in stage.outputs}
     scratch = waiting.difference(results)
-    peak = Peak()
+    peak, held = Peak(), {}
     for moment, tensors in uses.items():
         for tensor in tensors:
             if tensor in waiting:
                 waiting.remove(tensor)
                 peak.allocate(counter.elements(tensor.extents), ITEM_SIZE[tensor.dtype])
+        held[moment] = peak.held()
         for tensor in tensors:
             if tensor in scratch and last_use[tensor] is moment:
                 peak.release(counter.elements(tensor.extents), ITEM_SIZE[tensor.dtype])
-    return peak
+    return peak, held
+
+
+def routine_iterations(
+    routine: Routine, parameters: Sequence[Node], counter: PointCounter
+) -> Count:
+    return Count.bound(routine.iterations(*(counter.most(node).value for node in parameters)))
 
 
 def _routine_charges(call: RoutineCall, counter: PointCounter) -> Iterator[Charge]:
     calls = counter.points((*call.time_axes, *call.axes))
-    parameters = [counter.most(parameter).value for parameter in call.parameters]
-    yield "iterations", calls * Count.bound(call.routine.iterations(*parameters))
+    yield "iterations", calls * routine_iterations(call.routine, call.parameters, counter)
     for block in (*call.operands, *call.results):
         elements = calls * counter.elements(block.data.extents[len(block.args) :])
         yield "bytes_moved", elements * ITEM_SIZE[block.data.dtype]

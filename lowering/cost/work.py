@@ -67,6 +67,9 @@ class Peak:
         self._note_moment()
         self._change(elements.value, -item_size)
 
+    def held(self) -> Count:
+        return Count(Formula.sum(n * size for n, size in self._held.items()), self.exact)
+
     def candidates(self) -> list[Formula]:
         """Formulas whose greatest is the peak."""
         self._note_moment()
