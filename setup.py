@@ -10,5 +10,5 @@ setup(
         "lowering.csrc",
     ],
     package_dir={"lowering.csrc": "csrc"},
-    package_data={"": ["py.typed", "*.h", "*.c", "*.jinja"]},
+    package_data={"": ["py.typed", "*.h", "*.c", "templates/*.jinja"]},
 )

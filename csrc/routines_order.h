@@ -44,7 +44,8 @@ TG_ALGORITHM tg_entry *tg_sort(tg_entry *entries, int64_t count) {
         int64_t next[257] = {0};
         for (int64_t i = 0; i < count; i++) next[(entries[i].key >> shift & 255) + 1]++;
         for (int digit = 1; digit < 256; digit++) next[digit] += next[digit - 1];
-        for (int64_t i = 0; i < count; i++) spare[next[entries[i].key >> shift & 255]++] = entries[i];
+        for (int64_t i = 0; i < count; i++)
+            spare[next[entries[i].key >> shift & 255]++] = entries[i];
         tg_entry *sorted = spare;
         spare = entries;
         entries = sorted;
@@ -130,7 +131,8 @@ TG_FUNCTION int tg_select_ranks(tg_row row, const int64_t *ranks, int64_t *posit
         if (rank < first || rank >= first + held) {
             tg_bucket bucket = tg_narrow(row, rank, TG_WINDOW);
             first = bucket.size > TG_WINDOW ? rank : bucket.below;
-            held = tg_collect(row, bucket.low, bucket.high, first - bucket.below, TG_WINDOW, window);
+            int64_t skip = first - bucket.below;
+            held = tg_collect(row, bucket.low, bucket.high, skip, TG_WINDOW, window);
             sorted = tg_sort(window, held);
         }
         positions[k] = sorted[rank - first].position;

@@ -11,13 +11,14 @@ marked as a known failure, or if a row is worse than in the baseline. A file lis
 import argparse
 import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from perf_reports.errors import UsageError, printable
+from perf_reports.publishing import writing_to
 from perf_reports.support.baseline import read_baseline, regressions
 from perf_reports.support.listing import entries_of, matching
 from perf_reports.support.workers import run_cases
+from perf_reports.support.writers import Report, write_report
 
 _MOST_DEFAULT_JOBS = 8
 _LONGEST_TIMEOUT = 10**6
@@ -51,21 +52,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-@contextlib.contextmanager
-def _writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write to {folder} ({error.strerror}). Choose another --out."
-        ) from error
-
-
 def run(arguments: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.progress import track
-
-    from perf_reports.support.writers import Report, write_report
 
     source, folder = arguments.file, arguments.out
     if arguments.jobs < 1 or not 0 < arguments.timeout <= _LONGEST_TIMEOUT:
@@ -73,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     baseline = read_baseline(arguments.baseline) if arguments.baseline else None
     entries = entries_of(source)
     places = matching(entries, arguments.filter)
-    with _writing_to(folder):
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
 
     console = Console(stderr=True)
@@ -83,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
     rows = [ended[place] for place in places]
     worse = None if baseline is None else regressions(rows, baseline)
     report = Report(source.name if source else "te.ops", rows, worse)
-    with _writing_to(folder):
+    with writing_to(folder):
         write_report(report, folder)
 
     failures = [row for row in rows if row.is_unexpected_failure]

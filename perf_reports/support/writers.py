@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 
+from perf_reports.publishing import rendered
 from perf_reports.support.baseline import FORMAT
 from perf_reports.support.rows import LEGEND, Row
 
@@ -51,8 +51,8 @@ def write_report(report: Report, folder: Path) -> None:
     context = {"report": report, "sections": sections, "versions": versions, "legend": LEGEND}
     texts = {"support.json": _as_json(report, versions)}
     for name in ("support.md", "support.html"):
-        texts[name] = (
-            _templates(name).get_template(f"{name}.jinja").render(context, columns=_COLUMNS)
+        texts[name] = rendered(
+            name, **context, columns=_COLUMNS, text=_as_markdown, figures=_figures
         )
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
@@ -70,19 +70,6 @@ def _as_json(report: Report, versions: str) -> str:
         "rows": rows,
     }
     return json.dumps(whole, indent=1) + "\n"
-
-
-def _templates(name: str) -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=name.endswith(".html"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"text": _as_markdown, "figures": _figures}
-    return environment
 
 
 def _as_markdown(text: str) -> str:
