@@ -32,6 +32,11 @@ static inline void *tg_allocate(int64_t count, int64_t item_size) {
 /* A count of elements, rounded up so that threads' parts of an array share no cache line. */
 static inline int64_t tg_padded(int64_t count) { return (count + 63) & -64; }
 
+/* Set a status that several threads share. */
+static inline void tg_raise(int *status, int value) {
+    __atomic_store_n(status, value, __ATOMIC_RELAXED);
+}
+
 #ifdef _OPENMP
 #include <omp.h>
 /* Threads take a few steps at a time, which evens out slow cores and uneven steps. */

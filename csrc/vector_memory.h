@@ -87,18 +87,41 @@ TG_INLINE V FN(load_strided)(const T *p, int64_t stride) {
     BY_PIECE(FN(piece_load_strided)(p + i * PIECE_LANES * stride, stride));
 }
 
+/* Half of the lanes of x, from the lane `first`, each in two neighbouring places. */
+TG_INLINE P FN(piece_doubled)(P x, int first) {
+    return FN(piece_shuffle)(x, x, (FN(piece_iota)() >> 1) + (TG_JOIN(int, BITS, _t))first);
+}
+
+TG_INLINE void FN(store_strided_if)(T *p, int64_t stride, V x, M on) {
+#ifdef AVX512
+    if (KNOWN_TO_BE(stride, 2)) {
+        I wide = CONVERT(on, I);
+        TG_UNROLLED(i, PIECES) TG_UNROLLED(half, 2) {
+            int first = half * PIECE_LANES / 2;
+            PI evens = (PI)FN(piece_doubled)((P)MASK_PIECE(wide), first) & ((FN(piece_iota)() & 1) - 1);
+            FN(piece_store_if)(FN(address)(p, 2 * i + half, PIECE_LANES),
+                               FN(piece_doubled)(PIECE(x), first), evens);
+        }
+        return;
+    }
+#endif
+    for (int lane = 0; lane < TG_LANES; lane++)
+        if (on[lane]) *FN(address)(p, lane, stride) = x[lane];
+}
+
 TG_INLINE void FN(store_strided)(T *p, int64_t stride, V x) {
+#ifdef AVX512
+    if (KNOWN_TO_BE(stride, 2)) {
+        FN(store_strided_if)(p, stride, x, ~(M){0});
+        return;
+    }
+#endif
     if (KNOWN_TO_BE(stride, -1)) {
         TG_UNROLLED(i, PIECES)
             *(FN(unaligned_piece) *)(p + 1 - (i + 1) * PIECE_LANES) = FN(piece_reverse)(PIECE(x));
     } else {
         TG_UNROLLED(lane, TG_LANES) p[lane * stride] = x[lane];
     }
-}
-
-TG_INLINE void FN(store_strided_if)(T *p, int64_t stride, V x, M on) {
-    for (int lane = 0; lane < TG_LANES; lane++)
-        if (on[lane]) *FN(address)(p, lane, stride) = x[lane];
 }
 
 TG_INLINE V FN(gather)(const T *p, TYPE(i64) offsets) {
@@ -121,8 +144,7 @@ TG_INLINE V FN(gather_if)(const T *p, TYPE(i64) offsets, M on) {
 #if X86_BYTES && defined(__AVX__)
 /* Half of the lanes of `on`, from the lane `first`, in the even or odd places of a load. */
 TG_INLINE PI FN(piece_spread)(PI on, int first, int parity) {
-    PI lane = FN(piece_iota)();
-    return (PI)FN(piece_shuffle)((P)on, (P)on, (lane >> 1) + first) & (PI)((lane & 1) == parity);
+    return (PI)FN(piece_doubled)((P)on, first) & (PI)((FN(piece_iota)() & 1) == parity);
 }
 
 TG_INLINE P FN(piece_load_evens_if)(const T *p, PI on) {

@@ -28,6 +28,19 @@ TG_INLINE V FN(exchange)(V x, int step) {
     BY_PIECE(FN(piece_shuffle)(from.piece[i ^ (step / PIECE_LANES)], from.piece[i], index));
 }
 
+/* The first or second half of a[0], b[0], a[1], b[1] and so on. */
+TG_INLINE P FN(piece_zip)(P a, P b, int half) {
+    PI lane = FN(piece_iota)();
+    TG_JOIN(int, BITS, _t) first = half * PIECE_LANES / 2;
+    return FN(piece_shuffle)(a, b, (lane >> 1) + (lane & 1) * PIECE_LANES + first);
+}
+
+TG_INLINE V FN(zip)(V a, V b, int half) {
+    FN(pieces) x = {a}, y = {b};
+    BY_PIECE(FN(piece_zip)(x.piece[(half * PIECES + i) / 2], y.piece[(half * PIECES + i) / 2],
+                           (half * PIECES + i) % 2));
+}
+
 /* Integers wrap. */
 #ifdef IS_FLOAT
 TG_INLINE V FN(add)(V a, V b) { return a + b; }

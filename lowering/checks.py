@@ -78,7 +78,7 @@ def _passes_at_build(check: Check, domain: Domain) -> bool:
     sizes = sizes_of([check])
     if nominal_points(domain.axes) > _MOST_POINTS_AT_BUILD:
         return False
-    if not sizes or _always_fails(check, domain):
+    if not sizes or (check.extent is not ZERO and _always_fails(check, domain)):
         _run(check, domain, dict.fromkeys(sizes, _EXAMPLE_SIZE))
     return not sizes
 

@@ -20,6 +20,8 @@ class _LoopPrinter(Printer):
             return f"{self.element(node.data, node.args[1:])} if {self(node.args[0], 1)} else 0", 0
         if node.op == "column":
             return f"column({self(node.args[0])}, {node.data})", _ATOM
+        if node.op == "zip":
+            return f"zip({self(node.args[0])}, {self(node.args[1])})[{node.data}]", _ATOM
         return super()._spell(node)
 
     def name(self, node: Node, prefix: str) -> str:

@@ -2,11 +2,12 @@
 
 Expressions are te's nodes. One that depends on a lane variable is a vector, and a reduction over
 that variable folds its lanes. A node that `Let` or `Declare` has named is not evaluated again
-within that scope. Three more operations appear here:
+within that scope. Some more operations appear here:
 
     load_if     condition, *index     reads 0, and no memory, where the condition is false
     fma         a, b, c               a * b + c, rounded once
     column      rows                  data is its number; `rows` has a vector for each lane
+    zip         a, b, lane            lanes of a and b in turn; data says which half of them
 """
 
 from __future__ import annotations

@@ -26,6 +26,11 @@ class Target:
     least_parallel_work: int = 300_000
     longest_reduction: int = 1024  # of a contraction, past which it is cut into blocks
 
+    @property
+    def masks_stores(self) -> bool:
+        """Whether storing only some lanes is as quick as storing all."""
+        return self.vector_bytes == 64
+
 
 @functools.cache
 def host() -> Target:

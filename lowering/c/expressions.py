@@ -127,6 +127,9 @@ class Expressions:
             return self._fold(Reduction.of(node)), _UNARY
         if op == "column":
             return f"{self(node.args[0])}[{node.data}]", _ATOM
+        if op == "zip":
+            operands = (self.widened(arg, lanes) for arg in node.args[:2])
+            return self.call("zip", node.dtype, lanes, *operands, str(node.data)), _ATOM
         if op == "cast":
             return self.converted(self(node.args[0], _UNARY), node.args[0].dtype, node.dtype, lanes)
         if op == "select":

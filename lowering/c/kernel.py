@@ -30,7 +30,7 @@ class _Entry(Statements):
         self._widths: set[int] = set()
         self._outer: list[Node] = []
         self._sizes = [size(name) for name in program.sizes]
-        self._can_fail = self._threaded = False
+        self._can_fail = self._threaded = self._in_threads = False
 
     def source(self) -> str:
         program, spell = self._program, self.spell
@@ -123,9 +123,13 @@ class _Entry(Statements):
             start = f"{shared[tensor]} + tg_thread() * tg_padded({self._elements(tensor)})"
             own.append(self.line(f"{_pointer(tensor)}{name} = {start};"))
             spell.redirected[tensor] = name
+        outer, self._in_threads = self._in_threads, loop.parallel is not None
         body = self.body(loop.body)
+        self._in_threads = outer
         spell.redirected.clear()
         lines += [head, *indented(own + body), Line("}")]
+        if any(isinstance(statement, Call) for statement in descendants(loop.body)):
+            lines.append(Line(self._leave_if("status")))
         return lines + [line for tensor in loop.scratch for line in self._free(tensor)]
 
     def _call(self, call: Call) -> list[Line]:
@@ -133,6 +137,8 @@ class _Entry(Statements):
         arrays = [spell.pointer(t, place_of(t, at).start) for t, at in call.operands + call.results]
         arguments = ", ".join([*arrays, *map(spell, call.parameters)])
         function = f"tg_{call.routine.name}_{tag(call.operands[0][0].dtype)}"
+        if self._in_threads:
+            return [self.line(f"if ({function}({arguments})) tg_raise(&status, {_OUT_OF_MEMORY});")]
         return [self.line(self._leave_if(f"(status = {function}({arguments}))"))]
 
     def _block(self, block: Block) -> list[Line]:

@@ -136,7 +136,7 @@ class Statements:
             return [self.line(test + self._assignment(target, store, store.value))]
         lanes = max(map(lanes_of, store.index))
         stride = place.stride.data if place.stride and place.stride.op == "const" else 0
-        if stride in (1, -1) or (place.stride and store.combine == "set"):
+        if stride in (1, -1, 2) or (place.stride and store.combine == "set"):
             return [self._vector_store(store, place, lanes)]
         return self._store_by_lane(store, place, lanes)
 

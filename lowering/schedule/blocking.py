@@ -4,13 +4,14 @@ Small blocks keep what stages hand each other in cache, and share out evenly amo
 ones reread less of what every block needs.
 """
 
-import functools
 import math
+import weakref
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from lowering.schedule.cuts import Cut, Region
+from lowering.schedule.variables import mentions
 from lowering.target import Target
 from te.index.domains import nominal, nominal_points
 from te.ir import dtypes
@@ -25,6 +26,9 @@ _CALL = 40  # cycles to enter a stage
 _LAUNCH = 4000  # cycles to start and stop the threads
 _PREFETCH = 1024  # bytes read before a stream runs at full speed
 _LATE = 0.1  # of a block, by which the last thread ends after the others
+_RAGGED = 1.03  # times the cost, where the last block is short
+_REUSE = 16  # reads of each element of every operand, from which a stage wants register tiles
+_TILE = 6  # rows of a block, with which such a stage runs at half speed
 _MOST_COPIES = 8  # of a tensor whose size is unknown
 
 
@@ -37,25 +41,39 @@ class Blocking(NamedTuple):
     copies: int = 1
 
 
-class _Summary(NamedTuple):
+class Summary(NamedTuple):
+    """`peers` are the points of other axes that move the same tensors, if operands are reused."""
+
     work: float
     steps: int
     touched: dict[Tensor, float]  # elements, with repeats
     symbolic: bool
+    peers: float
 
 
-@functools.lru_cache(maxsize=256)
-def summary(cut: Cut) -> _Summary:
-    nest = cut.nest
-    touched = {w.tensor: float(nominal_points(nest.time_axes + w.axes)) for w in nest.writes}
-    for node, count in joint_evaluations(nest.writes, nest.time_axes).items():
-        if node.op == "load":
-            touched[node.data] = touched.get(node.data, 0) + count
-    loops = [node for node in walk([*nest.time_axes, *nest.nodes()]) if node.op == "var"]
-    symbolic = any(node.op in ("size", "load") for node in walk(loops))
-    return _Summary(
-        work(nest.writes, nest.time_axes), nominal_points(nest.time_axes), touched, symbolic
-    )
+def summary(cut: Cut) -> Summary:
+    if cut not in _summaries:
+        nest, times = cut.nest, cut.nest.time_axes
+        touched = {w.tensor: float(nominal_points(times + w.axes)) for w in nest.writes}
+        for node, count in joint_evaluations(nest.writes, times).items():
+            if node.op == "load":
+                touched[node.data] = touched.get(node.data, 0) + count
+        loops = [node for node in walk([*times, *nest.nodes()]) if node.op == "var"]
+        symbolic = any(node.op in ("size", "load") for node in walk(loops))
+        moves = {
+            a: [any(a.data in mentions(at) for at in index) for _, index in cut.places]
+            for a in loops
+        }
+        peers = [a for a in loops if a is not cut.axis and moves[a] == moves[cut.axis]]
+        reused = all(touched.get(t, 0) >= _REUSE * nominal_size(t) for t in nest.reads)
+        tiled = nominal_points(peers) if reused and len(nest.reads) > 1 else math.inf
+        _summaries[cut] = Summary(
+            work(nest.writes, times), nominal_points(times), touched, symbolic, tiled
+        )
+    return _summaries[cut]
+
+
+_summaries: weakref.WeakKeyDictionary[Cut, Summary] = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -63,76 +81,94 @@ class _Stream:
     """A tensor's part in the traffic. `step` is the bytes between two rows, if not outermost."""
 
     size: float
-    touched: float
-    sliced: bool
     step: float
     innermost: bool
+    touched: float = 0
+    sliced: bool = True
     users: int = 0
+    passes: int = 1  # over it in each block, by the steps of a recurrence
 
 
 def _streams(region: Region, scale: float) -> dict[Tensor, _Stream]:
     streams: dict[Tensor, _Stream] = {}
     for cut in region.cuts:
+        timed = {t for t, index in cut.places for at in index if at.free & {*cut.nest.time_axes}}
         for tensor, d in cut.along.items():
             item = dtypes.ITEM_SIZE[tensor.dtype]
             grown = scale if any(extent.op != "const" for extent in tensor.extents) else 1
             shape = [max(nominal(extent), 1) for extent in tensor.extents]
             step = item * math.prod(shape[d + 1 :]) if d and math.prod(shape[:d]) > 1 else math.inf
             innermost = d is not None and math.prod(shape[d + 1 :]) == 1
-            blank = _Stream(item * nominal_size(tensor) * grown, 0, True, step, innermost)
+            blank = _Stream(item * nominal_size(tensor) * grown, step, innermost)
             stream = streams.setdefault(tensor, blank)
             stream.sliced &= d is not None and tensor not in region.summed
             stream.touched += item * scale * summary(cut).touched.get(tensor, 0)
             stream.users += 1
+            stream.passes = max(stream.passes, 1 if tensor in timed else summary(cut).steps)
     return streams
 
 
-def best_blocking(region: Region, inner: Collection[Tensor], target: Target) -> Blocking:
-    """`inner` are the tensors that nothing outside the region needs. Cycles are for nominal sizes."""
-    summaries = [summary(cut) for cut in region.cuts]
-    total = max(sum(part.work for part in summaries), 1)
-    symbolic = any(part.symbolic for part in summaries)
-    scale = max(1, _PLENTY / total) if symbolic else 1
-    rows = max(round(nominal(region.extent) * (scale if region.extent.op != "const" else 1)), 1)
-    streams = _streams(region, scale)
-    lanes = target.vector_bytes // 4
-    compute = total * scale / (2 * lanes)
-    calls = _CALL * sum(part.steps for part in summaries)
-    sliced = {t: s for t, s in streams.items() if s.sliced}
-    shared = [s for s in streams.values() if not s.sliced]
-    resident = sum(min(s.size, s.touched) for s in shared)
-    everything = sum(min(s.size, s.touched) for s in sliced.values())
-    summed = sum(streams[tensor].size for tensor in region.summed)
-    across = any(s.innermost and s.size >= everything / 16 for s in sliced.values())
-    threaded = target.cores > 1 and total * scale >= target.least_parallel_work
-    unknown = any(extent.op != "const" for tensor in region.summed for extent in tensor.extents)
-    most_copies = min(target.cores, _MOST_COPIES) if unknown else 4 * target.cores
+class _Model:
+    """A region of unknown size is scaled up until it has plenty of work."""
 
-    def serial_cycles(size: int) -> float:
-        blocks, footprint = math.ceil(rows / size), everything * size / rows
-        crowding = (footprint + min(resident, target.l2_bytes / 2)) / target.l2_bytes
+    def __init__(self, region: Region, inner: Collection[Tensor], target: Target) -> None:
+        self._inner, self._target = inner, target
+        self._parts = [summary(cut) for cut in region.cuts]
+        total = max(sum(part.work for part in self._parts), 1)
+        self.scale = max(1, _PLENTY / total) if any(p.symbolic for p in self._parts) else 1
+        self.work = total * self.scale
+        grown = self.scale if region.extent.op != "const" else 1
+        self.rows = max(round(nominal(region.extent) * grown), 1)
+        streams = _streams(region, self.scale)
+        self.summed_bytes = sum(streams[tensor].size for tensor in region.summed)
+        self._sliced = {tensor: s for tensor, s in streams.items() if s.sliced}
+        self._shared = [s for s in streams.values() if not s.sliced]
+        self._resident = sum(min(s.size, s.touched) for s in self._shared)
+        self._bytes = sum(min(s.size, s.touched) for s in self._sliced.values())
+        self._across = any(
+            s.innermost and s.size >= self._bytes / 16 for s in self._sliced.values()
+        )
+
+    def _computing(self, size: int, blocks: int) -> float:
+        lanes = self._target.vector_bytes // 4
+        issued = sum(part.work * (1 + _TILE / (size * part.peers)) for part in self._parts)
+        idle = lanes * math.ceil(size / lanes) / size if self._across else 1
+        calls = blocks * sum(_CALL * part.steps for part in self._parts)
+        return issued * self.scale * idle / (2 * lanes) + calls
+
+    def serial_cycles(self, size: int) -> float:
+        l1, l2 = self._target.l1_bytes, self._target.l2_bytes
+        blocks, footprint = math.ceil(self.rows / size), self._bytes * size / self.rows
+        crowding = (footprint + min(self._resident, l2 / 2)) / l2
         missing = min(max((crowding - 0.35) / 0.9, 0), 1)
-        cycles = compute * (lanes * math.ceil(size / lanes) / size if across else 1)
-        cycles += calls * blocks + footprint / 4
-        for tensor, stream in sliced.items():
-            cold, amount = tensor not in inner, min(stream.size, stream.touched)
+        cycles = self._computing(size, blocks)
+        for tensor, stream in self._sliced.items():
+            cold, amount = tensor not in self._inner, min(stream.size, stream.touched)
             far = (cold + missing * (stream.users - cold)) * (1 + _PREFETCH / (stream.step * size))
-            near = stream.users * min(footprint / target.l1_bytes, 1)
-            cycles += amount * (far * _FAR + near * _NEAR)
-        rate = _NEAR if resident <= target.l2_bytes / 2 else _FAR
-        cycles += sum(min(s.size * blocks, s.touched) for s in shared) * rate
-        return cycles * (1.03 if rows % size else 1)
+            near = stream.users * min(footprint / l1, 1)
+            cycles += (
+                amount * (far * _FAR + near * _NEAR) + size / self.rows * amount * (not cold) / 4
+            )
+        rate = _NEAR if self._resident <= l2 / 2 else _FAR
+        cycles += rate * sum(min(s.size * s.passes * blocks, s.touched) for s in self._shared)
+        return cycles * (_RAGGED if self.rows % size else 1)
 
+
+def best_blocking(region: Region, inner: Collection[Tensor], target: Target) -> Blocking:
+    """`inner` are the tensors that nothing outside the region needs."""
+    model, cores = _Model(region, inner, target), target.cores
+    rows, threaded = model.rows, cores > 1 and model.work >= target.least_parallel_work
+    known = all(extent.op == "const" for tensor in region.summed for extent in tensor.extents)
+    counts = [cores, 2 * cores, 4 * cores] if known else [min(cores, _MOST_COPIES)]
     options = []
-    for size in {*(size for size in _SIZES if size < rows), rows, math.ceil(rows / target.cores)}:
-        cycles, blocks = serial_cycles(size), math.ceil(rows / size)
-        options.append(Blocking(cycles / scale, size))
-        for copies in (target.cores << k for k in range(3)) if summed else (blocks,):
-            copies = min(copies, blocks, most_copies if summed else blocks)
+    for size in {*(size for size in _SIZES if size < rows), rows, math.ceil(rows / cores)}:
+        cycles, blocks = model.serial_cycles(size), math.ceil(rows / size)
+        options.append(Blocking(cycles / model.scale, size))
+        for copies in {min(count, blocks) for count in counts} if region.summed else {blocks}:
             if threaded and copies > 1:
-                turns = math.ceil(copies / target.cores) + _LATE
+                turns = math.ceil(copies / cores) + _LATE
                 share = min(turns * math.ceil(blocks / copies) * size / rows, 1)
-                extra = 3 * copies * summed * _FAR / target.cores + _LAUNCH * (total > 1e5)
-                options.append(Blocking((cycles * share + extra) / scale, size, True, copies))
+                extra = 3 * copies * model.summed_bytes * _FAR / cores + _LAUNCH
+                options.append(Blocking((cycles * share + extra) / model.scale, size, True, copies))
     eager = target.least_parallel_work == 0
     return min(options, key=lambda option: (eager and not option.parallel, option))

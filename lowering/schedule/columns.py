@@ -58,7 +58,7 @@ def _by_rows(loop: Loop, nests: Sequence[Nest]) -> Loop:
     if region is None or (last and most_steps(region.cuts[0].axis) <= _ROWS):
         return loop
     size = _ROWS if last else 1
-    block = simplify(variable("rows", 0, normal(ceil_quotient(region.extent, size))))
+    block = simplify(variable("rows", 0, normal(ceil_quotient(region.extent, size)), "block"))
     body = [in_block(cut.nest, cut.axis, Poly.of(block) * size, size) for cut in region.cuts]
     inner = replace(loop, body=tuple(body))
     shrunk = sum(len(nest.trunk) for nest in body) < sum(len(nest.trunk) for nest in nests)

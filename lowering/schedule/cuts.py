@@ -38,13 +38,17 @@ class Cut:
         """For each tensor, the dimension that all its accesses move along with the axis."""
         found: dict[Tensor, int | None] = {}
         for tensor, index in self.places:
-            lines = [Poly.of(at).linear_in(self.axis) for at in index]
-            d = next((d for d, line in enumerate(lines) if line and line[0].terms), None)
+            d = next(
+                (d for d, at in enumerate(index) if Poly.of(at).split(self.axis)[0].terms), None
+            )
             found[tensor] = d if found.get(tensor, d) == d else None
         return found
 
     def owns(self, tensor: Tensor, d: int) -> bool:
-        return all(index[d] is self.axis for t, index in self.places if t is tensor)
+        """Whether the axis is the tensor's index there, counted from the start of any block."""
+        starts = (Poly.of(index[d]) - self.axis for t, index in self.places if t is tensor)
+        parts = (monomial for start in starts for monomial in start.terms)
+        return all(m and all(a.op == "var" and a.data.role == "block" for a in m) for m in parts)
 
 
 def cuts_of(stage: Stage) -> list[Cut]:

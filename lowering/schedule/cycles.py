@@ -191,8 +191,11 @@ class _Issue:
         stride, each = 1 if packed else access.stride(loop), registers * _UNALIGNED
         if stride in (0, 1, -1):
             return reads * each, (stride == -1) + reads * writes * registers, writes * each
-        if stride == 2 and not writes:
-            return 2 * each, registers, 0
+        zipped = any(choice.unroll[k] == 2 for k, slope in access.slopes[-1].items() if slope == 1)
+        if stride == 2 and writes and zipped:
+            return reads * each, (1 + reads) * registers, each
+        if stride == 2 and (not writes or self._model.target.masks_stores):
+            return reads * 2 * each, (reads + 2 * writes) * registers, writes * 2 * each
         rows = [choice.unroll[other] for other, slope in access.slopes[-1].items() if slope == 1]
         columns = min(max(rows, default=0), lanes)
         if not writes and stride and loop not in access.slopes[-1] and 4 * columns > lanes:

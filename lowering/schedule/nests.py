@@ -21,7 +21,7 @@ from lowering.schedule.search import best_plan
 from lowering.schedule.sketch import Sketch, typical_steps
 from lowering.schedule.sums import with_sums_in_runs
 from lowering.schedule.tiling import Tiler
-from lowering.schedule.transposing import with_transposes
+from lowering.schedule.transposing import with_transposes, with_zipped_writes
 from lowering.schedule.tree import Final, Item, Loop, stages_in
 from lowering.schedule.variables import Renamer
 from lowering.target import Target
@@ -124,8 +124,8 @@ class Planner:
             or len(walk(written.nodes())) > _LARGEST_VECTOR_BODY
         ):
             return [as_written(written)]
-        nest = with_inner_reduction(without_unit_axes(written))
-        nest = with_tiny_loops_unrolled(by_phase(with_flat_reads(nest)))
+        nest = with_flat_reads(with_inner_reduction(without_unit_axes(written)))
+        nest = with_tiny_loops_unrolled(by_phase(nest))
         nest = with_axes_joined(nest.map(Renamer())).map(Renamer())
         sketch = Sketch(nest)
         points = max(map(sketch.points, sketch.paths)) * self._runs()
@@ -136,7 +136,11 @@ class Planner:
             return [as_written(written)]
         windows = self._windows(nest, sketch) if pack else {}
         depths = {pattern: self._depth(window, nest) for pattern, window in windows.items()}
-        packing = {p: windows[p].elements / self._runs(depth) for p, depth in depths.items()}
+        lanes = self._target.vector_bytes // 4
+        packing = {
+            pattern: window.elements * max(lanes / window.run, 1) / self._runs(depths[pattern])
+            for pattern, window in windows.items()
+        }
         plan = best_plan(sketch, packing, self._runs(), self._target)
         packed = {pattern: Packed(windows[pattern], plan) for pattern in plan.packed}
         here = _Level(Loop(nest.trunk[0] if nest.trunk else written.writes[0].value, ()))
@@ -148,5 +152,7 @@ class Planner:
             for outer in self._levels[: depths[pattern]]:
                 outer.scratch += [copy.tensor] if outer.loop.parallel is not None else []
         tiled = with_sums_in_runs(Tiler(plan).nest(with_packed(nest, packed)))
-        final = Final(tiled.map(with_transposes), (*stage_lines(written), plan.summary()))
+        final = Final(
+            with_zipped_writes(tiled.map(with_transposes)), (*stage_lines(written), plan.summary())
+        )
         return [*self._copies(here.before), final, *self._copies(here.after)]

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lowering.schedule.plan import Pattern, Plan, pattern_of
+from lowering.schedule.variables import mentions
 from te.index.domains import extreme, nominal
 from te.index.polynomial import Poly
 from te.index.simplify import ceil_quotient, in_range, normal, quotient, remainder, simplify
@@ -35,6 +36,16 @@ class Window:
     @property
     def elements(self) -> int:
         return math.prod(max(nominal(extent), 1) for extent in self.extents)
+
+    @property
+    def run(self) -> int:
+        """How many of its elements lie side by side."""
+        count = 1
+        for extent, whole in zip(self.extents[::-1], self.tensor.extents[::-1], strict=True):
+            count *= max(nominal(extent), 1)
+            if extent is not whole:
+                break
+        return count
 
 
 def window_of(
@@ -88,11 +99,13 @@ class Packed:
         """A written tensor keeps its order, and one with vectors its rows, for a quicker copy."""
         window = self.window
         at, *others = {normal(Poly.of(index[d]) - window.starts[d]) for index in window.indices}
-        labels = {var.data for node in (at, *others) for var in node.free}.intersection(plan.order)
+        labels = {
+            label for node in (at, *others) for label in mentions(node) if label in plan.order
+        }
         rank = d if window.combine else max(map(plan.order.index, labels), default=len(plan.order))
         own = not others and at.op == "var" and at.args[0] is ZERO
         across = not labels.isdisjoint(plan.vector)
-        scalar = all(var.data not in plan.vector for node in window.indices[0] for var in node.free)
+        scalar = all(plan.vector.isdisjoint(mentions(node)) for node in window.indices[0])
         if not own or not (across or (scalar and at.data in plan.unroll)):
             return [_Part((across, rank), d, "whole")]
         width = plan.width(at.data)

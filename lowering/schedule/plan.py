@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from lowering.schedule.pieces import Interior
+from lowering.schedule.variables import mentions
 from te.ir.nodes import Label, Node
 from te.tensor import Tensor
 
@@ -10,7 +11,7 @@ Pattern = tuple[Tensor, tuple[frozenset[Label], ...]]  # the variables in each i
 
 
 def pattern_of(tensor: Tensor, index: tuple[Node, ...]) -> Pattern:
-    return tensor, tuple(frozenset(var.data for var in at.free) for at in index)
+    return tensor, tuple(map(mentions, index))
 
 
 @dataclass(frozen=True)

@@ -1,38 +1,31 @@
-"""Fuse stages into regions that run block by block, and share the blocks among threads.
+"""Group stages into regions that run block by block, in cache and on several threads.
 
-    m[i] = max(x[i, k] for k)                    for c, in parallel:
-    y[i, j] = exp(x[i, j] - m[i])     becomes        m[r] = max(x[8*c + r, k] for k)
-                                                     y[8*c + r, j] = exp(x[8*c + r, j] - m[r])
-
-Where blocks add into the same elements, a fixed number of chunks each add into a copy, and the
-copies are combined in order. So no result depends on the number of threads.
+A region grows from the first stage that is left, along each of its axes in turn, and takes every
+later stage that gains by it. The axis that saves the most wins.
 """
 
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 from lowering.schedule.blocking import Blocking, best_blocking, summary
+from lowering.schedule.blocks import Blocks
 from lowering.schedule.cuts import Cut, Region, cuts_of
 from lowering.schedule.forms import is_fill
-from lowering.schedule.reshaping import in_block
 from lowering.schedule.tree import Item, Loop, with_time_loops
 from lowering.target import Target
-from te.index.domains import length, nominal, nominal_points
-from te.index.polynomial import Poly
-from te.index.simplify import ceil_quotient, normal, simplify
-from te.ir import dtypes
-from te.ir.nodes import TRUE, Node, as_node, const, load, reads_data, variable, walk
+from te.index.domains import length, nominal, nominal_length, nominal_points
+from te.ir.nodes import FALSE, TRUE, Extent, Node, as_node, const, reads_data, walk
 from te.ir.primitives import apply, cast
-from te.ir.reductions import Fold, Reduction, combine, identity
-from te.ir.stages import Nest, Place, Stage, Write, assign, axes_for
+from te.ir.stages import Nest, RoutineCall, Stage
 from te.tensor import Tensor
 
 _FARTHEST = 40  # units after the first of a region
 _MOST_STAGES = 32
+_ROUTINE_WORK = 64  # instructions for each element of a routine's operand
 _TOLERANCE = 1.04
 _SLIGHT = 0.15  # of a region's cycles: so small a stage may double, lest it hold back others
 
@@ -89,9 +82,9 @@ class Fuser:
                 and (blocking.parallel or blocking.size < nominal(region.extent))
             ):
                 fills = [fill for unit in members for fill in unit.fills]
-                items += _Builder(
-                    self, region, blocking, self._inner(region, members), fills
-                ).items()
+                blocks = Blocks(region, blocking, self._inner(region, members), fills)
+                parallel = self._is_worth_threads(region) if blocking.parallel else None
+                items += blocks.items(parallel, self.alone)
             else:
                 members = waiting[:1]
                 items += self._uncut(members[0])
@@ -109,9 +102,29 @@ class Fuser:
             return self.alone(item) if isinstance(item, Nest) else [item]
 
         items = [part for fill in unit.fills for part in self.alone(fill)]
-        if not unit.stages[0].clocks:
-            return [*items, *unit.stages]
+        first = unit.stages[0]
+        if not first.clocks:
+            return [*items, self._rows(first) if isinstance(first, RoutineCall) else first]
         return items + each(with_time_loops(unit.stages)[0])
+
+    def _rows(self, call: RoutineCall) -> Item:
+        """Share the calls of a routine among threads."""
+        axis = max(call.axes, key=nominal_length, default=None)
+        if axis is None or self._target.cores == 1:
+            return call
+        enough = self._is_enough([(_ROUTINE_WORK, call.operands[0].data.extents)])
+        rest = replace(call, axes=tuple(other for other in call.axes if other is not axis))
+        return call if enough is FALSE else Loop(axis, (rest,), parallel=enough)
+
+    def _is_enough(self, parts: Iterable[tuple[float, Iterable[Extent]]]) -> Node:
+        """Whether the work repays threads. Each part is instructions, and how often they run."""
+        total = const(0.0, "float64")
+        for each, counts in parts:
+            factors = (cast(as_node(count), "float64") for count in counts)
+            total = apply(
+                "add", total, reduce(partial(apply, "mul"), factors, const(each, "float64"))
+            )
+        return apply("le", const(self._target.least_parallel_work, "float64"), total)
 
     def _inner(self, region: Region, members: Sequence[_Unit]) -> list[Tensor]:
         uses = Counter(tensor for unit in members for tensor in unit.tensors)
@@ -158,18 +171,16 @@ class Fuser:
                 held |= unit.outputs
         return sum(map(self._cycles_alone, members)) - cycles, region, members
 
-    def is_worth_threads(self, region: Region) -> Node:
+    def _is_worth_threads(self, region: Region) -> Node:
         """The condition, in the sizes, under which the region has enough work."""
         if not any(summary(cut).symbolic for cut in region.cuts):
             return TRUE
-        total = const(0.0, "float64")
+        parts = []
         for cut in region.cuts:
             axes = _deepest_loops(cut.nest)
             sized = [a for a in axes if len(a.free) == 1 and not any(map(reads_data, a.args))]
-            each = const(summary(cut).work / max(nominal_points(sized), 1), "float64")
-            lengths = (cast(as_node(length(axis)), "float64") for axis in sized)
-            total = apply("add", total, reduce(lambda a, b: apply("mul", a, b), lengths, each))
-        return apply("le", const(self._target.least_parallel_work, "float64"), total)
+            parts.append((summary(cut).work / max(nominal_points(sized), 1), map(length, sized)))
+        return self._is_enough(parts)
 
 
 def _deepest_loops(nest: Nest) -> list[Node]:
@@ -181,90 +192,3 @@ def _deepest_loops(nest: Nest) -> list[Node]:
     )
     ordered = [node for node in walk([*nest.time_axes, *nest.nodes()]) if node.op == "var"]
     return [axis for axis in ordered if axis in inner or axis in nest.time_axes]
-
-
-class _Builder:
-    """Writes out one region."""
-
-    def __init__(
-        self,
-        fuser: Fuser,
-        region: Region,
-        blocking: Blocking,
-        inner: list[Tensor],
-        fills: list[Nest],
-    ) -> None:
-        self._fuser, self._region, self._blocking = fuser, region, blocking
-        own = [cut.fill for cut in region.cuts if cut.fill]
-        self._fills = {fill.outputs[0]: fill for fill in fills + own}
-        blocks = ceil_quotient(region.extent, blocking.size)
-        self._copies: dict[Tensor, Tensor] = {}
-        self._loops = [simplify(variable("block", 0, normal(blocks)))]
-        number = Poly.of(self._loops[0])
-        if blocking.parallel and region.summed:
-            chunk = variable("chunk", 0, blocking.copies)
-            turn = simplify(
-                variable("turn", 0, normal(ceil_quotient(blocks - chunk, blocking.copies)))
-            )
-            self._loops, number = [chunk, turn], Poly.of(turn) * blocking.copies + chunk
-            for tensor in region.summed:
-                shape, dtype = (blocking.copies, *tensor.extents), dtypes.computed_as(tensor.dtype)
-                self._copies[tensor] = Tensor(f"{tensor.name}_parts", shape, dtype)
-        self._start = number * blocking.size
-        self._slices: dict[Tensor, Tensor] = {}
-        for tensor in inner:
-            if tensor not in self._fills or self._fill_cut(tensor):
-                shape = list(tensor.extents)
-                shape[region.owned[tensor]] = const(blocking.size)
-                self._slices[tensor] = Tensor(tensor.name, shape, tensor.dtype, tensor.axis_names)
-
-    def _fill_cut(self, tensor: Tensor) -> Cut | None:
-        d, fill = self._region.owned.get(tensor), self._fills[tensor]
-        if d is None or self._region.spans(tensor.extents[d]) is not self._region.extent:
-            return None
-        whole = assign(tensor, lambda _: fill.writes[0].value)
-        return Cut(whole, whole.trunk[d])
-
-    def _place(self, tensor: Tensor, index: tuple[Node, ...]) -> Place:
-        if tensor in self._copies:
-            return self._copies[tensor], (self._loops[0], *index)
-        if tensor not in self._slices:
-            return tensor, index
-        d = self._region.owned[tensor]
-        row = normal(Poly.of(index[d]) - self._start)
-        return self._slices[tensor], (*index[:d], row, *index[d + 1 :])
-
-    def _in_block(self, cut: Cut) -> Nest:
-        return in_block(cut.nest, cut.axis, self._start, self._blocking.size).retarget(self._place)
-
-    def items(self) -> list[Item]:
-        before, cuts = [], []
-        for tensor, fill in self._fills.items():
-            if cut := self._fill_cut(tensor):
-                cuts.append(cut)
-            elif tensor not in self._copies:
-                before += self._fuser.alone(fill)
-        body = with_time_loops([self._in_block(cut) for cut in (*cuts, *self._region.cuts)])
-        if self._copies:
-            body = [*map(self._start_copy, self._copies), Loop(self._loops[1], tuple(body))]
-        parallel = self._fuser.is_worth_threads(self._region) if self._blocking.parallel else None
-        loop = Loop(self._loops[0], tuple(body), False, parallel, tuple(self._slices.values()))
-        after = [item for t in self._copies for item in self._combined(t)]
-        return [*before, loop, *after]
-
-    def _start_copy(self, tensor: Tensor) -> Nest:
-        copy, axes = self._copies[tensor], axes_for(tensor)
-        start = identity(self._region.summed[tensor], copy.dtype)
-        return Nest((Write(copy, axes, (self._loops[0], *axes), start),))
-
-    def _combined(self, tensor: Tensor) -> list[Item]:
-        kind, axes, fill = self._region.summed[tensor], axes_for(tensor), self._fills.get(tensor)
-        chunk = variable("chunk", 0, self._blocking.copies, role="reduce")
-        # An ordered reduction is never cut again.
-        part = load(self._copies[tensor], (chunk, *axes))
-        value = Reduction(Fold(kind, ordered=True), (chunk,), (part,)).node()
-        if fill and fill.writes[0].value is not identity(kind, tensor.dtype):
-            value = combine(kind, fill.writes[0].value, value)
-        return self._fuser.alone(
-            Nest((Write(tensor, axes, axes, value, TRUE, "set" if fill else kind),))
-        )

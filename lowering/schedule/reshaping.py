@@ -10,7 +10,7 @@ from lowering.loops import Reshaped
 from lowering.schedule.variables import nesting
 from te.index.domains import Domain, hull, length
 from te.index.polynomial import Poly
-from te.index.simplify import ceil_quotient, minimum, normal
+from te.index.simplify import ceil_quotient, minimum, normal, simplify_all
 from te.ir.nodes import FALSE, ONE, ZERO, Node, load, rewrite, variable, walk, with_args
 from te.ir.primitives import apply, rebuild
 from te.ir.reductions import Reduction
@@ -148,35 +148,24 @@ def _join(nest: Nest, outer: Node, inner: Node) -> Nest | None:
     width, pair = inner.args[1], {outer, inner}
     if outer.args[0] is not ZERO or inner.args[0] is not ZERO or width.free:
         return None
-    places = [(n.data, n.args) for n in nest.loads] + [(w.tensor, w.index) for w in nest.writes]
-    seams: dict[Place, int] = {}
-    for tensor, index in places:
-        used = [d for d, at in enumerate(index) if not pair.isdisjoint(at.free)]
-        if used:
-            d = used[0]
-            lined = used == [d, d + 1] and index[d + 1] is inner and tensor.extents[d + 1] is width
-            if not lined or not pair.isdisjoint((Poly.of(index[d]) - outer).free):
-                return None
-            seams[tensor, index] = d
-    count = normal(Poly.of(outer.args[1]) * width)
-    both = variable(outer.data.name + inner.data.name, 0, count)
+    both = variable(outer.data.name + inner.data.name, 0, normal(Poly.of(outer.args[1]) * width))
+    shift = Poly.of(both) - Poly.of(outer) * width - inner
     views: dict[tuple[Tensor, int], Tensor] = {}
 
     def place(tensor: Tensor, index: tuple[Node, ...]) -> Place:
-        if (d := seams.get((tensor, index))) is None:
-            return tensor, index
-        shape = list(tensor.extents)
-        shape[d : d + 2] = [normal(Poly.of(shape[d]) * width)]
-        at = normal((Poly.of(index[d]) - outer) * width + both)
-        view = views.setdefault((tensor, d), Reshaped(tensor, shape))
-        return view, (*index[:d], at, *index[d + 2 :])
+        used = [d for d, at in enumerate(index) if not pair.isdisjoint(at.free)]
+        d = used[0] if used else 0
+        if used == [d, d + 1] and tensor.extents[d + 1] is width:
+            shape = list(tensor.extents)
+            shape[d : d + 2] = [normal(Poly.of(shape[d]) * width)]
+            tensor = views.setdefault((tensor, d), Reshaped(tensor, shape))
+            index = (*index[:d], normal(Poly.of(index[d]) * width + index[d + 1]), *index[d + 2 :])
+        return tensor, tuple(normal(shift + at) if inner in at.free else at for at in index)
 
     def joined(axes: tuple[Node, ...]) -> tuple[Node, ...]:
-        return (
-            tuple(both if a is outer else a for a in axes if a is not inner)
-            if pair <= set(axes)
-            else axes
-        )
+        if not pair.issubset(axes):
+            return axes
+        return tuple(both if axis is outer else axis for axis in axes if axis is not inner)
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op == "reduce" and not old.data.ordered:
@@ -184,6 +173,8 @@ def _join(nest: Nest, outer: Node, inner: Node) -> Nest | None:
             return parts._replace(axes=joined(parts.axes)).node()
         return with_args(old, args)
 
+    if any((outer in node.free) != (inner in node.free) for node in nest.loads):
+        return None
     moved = nest.retarget(place).map(lambda nodes: rewrite(nodes, rule))
     moved = moved.with_writes(replace(write, axes=joined(write.axes)) for write in moved.writes)
-    return moved if pair.isdisjoint(walk(moved.nodes())) else None
+    return moved.map(simplify_all) if pair.isdisjoint(walk(moved.nodes())) else None

@@ -12,6 +12,7 @@ from lowering.schedule.cycles import Choice, Model
 from lowering.schedule.plan import Pattern, Plan
 from lowering.schedule.sketch import Loops, Sketch
 from lowering.target import Target
+from te.ir.nodes import reads_data
 
 _FACTORS = (1, 2, 3, 4, 6, 8, 12)
 _LARGEST_TILE = 30
@@ -39,7 +40,7 @@ class _Search:
         self._sketch, self._packing = sketch, packing
         self.model = Model(sketch, lanes_for(sketch, target), packing, target)
         self._trunk = sketch.scopes[0].loops
-        self._deepest = max(range(len(sketch.scopes)), key=lambda s: sketch.points(sketch.paths[s]))
+        self._deepest = max(range(len(sketch.scopes)), key=sketch.weight)
 
     def _contiguity(self, loop: int) -> int:
         return sum(len(a.indices) for a in self._sketch.accesses if a.stride(loop) in (1, -1))
@@ -49,12 +50,12 @@ class _Search:
         sketch = self._sketch
         barred = sketch.rigid | sketch.uneven
         loops = [k for k, steps in enumerate(sketch.steps) if steps > 1 and k not in barred]
-        loops.sort(key=lambda k: -self._contiguity(k))
-        choices = []
+        loops.sort(key=lambda k: (2 * sketch.steps[k] < self.model.lanes, -self._contiguity(k)))
+        choices, reaches = [], [scope.anchor.union(scope.loops) for scope in sketch.scopes]
         for loop in loops[:_MOST_VECTOR_CHOICES]:
             chosen = {loop}
-            for other in filter(self._contiguity, loops):
-                if not any(other in path and chosen & path for path in sketch.paths):
+            for other in loops:
+                if not any(other in reach and chosen & reach for reach in reaches):
                     chosen.add(other)
             choices.append(frozenset(chosen))
         return [*dict.fromkeys(choices), frozenset()]
@@ -112,12 +113,20 @@ class _Search:
 
     def _factors(self, loop: int, vector: Loops) -> list[int]:
         sketch, lanes = self._sketch, self.model.lanes
-        if loop in sketch.rigid or loop in sketch.uneven:
+        if (
+            loop in sketch.rigid
+            or loop in sketch.uneven
+            or any(map(reads_data, sketch.axes[loop].args))
+        ):
             return [1]
         steps = -(-sketch.steps[loop] // lanes) if loop in vector else sketch.steps[loop]
-        even = [n for n in range(2, lanes + 1) if steps % n == 0 and sketch.fixed[loop]]
+        even = [
+            n for n in range(2, lanes + 1) if -steps % n <= (steps < 3 * n) and sketch.fixed[loop]
+        ]
         square = [lanes] if vector and loop not in vector and 2 * steps > lanes else []
-        return sorted({*(n for n in _FACTORS if n <= steps), *even, *square})
+        return sorted(
+            {*(n for n in _FACTORS if n <= steps), *(n for n in even if n <= steps), *square}
+        )
 
     def _tiled_loops(self, vector: Loops) -> list[int]:
         """Those along which a tile shares something, has independent totals, or loses its masks."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from lowering.schedule.pieces import interior_of
 from lowering.schedule.plan import Pattern, pattern_of
 from lowering.schedule.sums import most_steps
+from lowering.schedule.variables import mentions
 from te.index.domains import hull, length, nominal, nominal_length
 from te.index.polynomial import Poly
 from te.ir import dtypes
@@ -120,7 +121,7 @@ class Sketch:
         return any(loop in free for free in masks) or any(c[0] == loop for c in self.clipping)
 
     def _free(self, *nodes: Node) -> Loops:
-        labels = (var.data for node in nodes for var in node.free)
+        labels = (label for node in nodes for label in mentions(node))
         return frozenset(self._numbers[label] for label in labels if label in self._numbers)
 
     def _open(self, parent: int | None, anchor: Loops, axes: Sequence[Node]) -> int:
@@ -193,6 +194,10 @@ class Sketch:
         fused = plain and parts.value.op == "mul"
         self.totals.append(Total(inner, free | set(self.scopes[inner].loops), max(item, 4), fused))
         self._visit([parts.guard, *parts.values], inner)
+
+    def weight(self, scope: int) -> int:
+        """How many steps a scope's loops take in all."""
+        return self.points(self.scopes[scope].anchor.union(self.scopes[scope].loops))
 
     def points(self, loops: Loops) -> int:
         return math.prod(self.steps[loop] for loop in loops)

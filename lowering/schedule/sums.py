@@ -21,9 +21,9 @@ from te.ir.nodes import (
     Label,
     Node,
     load,
+    loads,
     make,
     next_serial,
-    reads_data,
     rewrite,
     walk,
     with_args,
@@ -96,43 +96,45 @@ def with_sums_in_runs(nest: Nest) -> Nest:
     return nest.with_writes(write.over(cut(write.domain)) for write in nest.writes)
 
 
-def _additions(write: Write, outer: tuple[Node, ...]) -> float:
-    """How many additions an element may take, as a share of what float32 can bear."""
-    own = {index for index in write.index if index.op == "var"}
-    rest = [d for d, index in enumerate(write.index) if index not in own]
-    axes = [axis for axis in outer + write.axes if axis not in own]
-    steps = [most_steps(axis) for axis in axes]
-    if any(reads_data(write.index[d]) for d in rest):
-        places = [write.tensor.extents[d] for d in rest if reads_data(write.index[d])]
-        spread = {
-            var for d in rest if not reads_data(write.index[d]) for var in write.index[d].free
-        }
-        count = math.prod((Poly.of(length(a)) for a in axes if a not in spread), start=Poly.of(1))
-        room = math.prod(map(Poly.of, places), start=Poly.of(_CROWDED))
-        return 0 if count.range()[1] <= LONGEST_FLOAT32_SUM or at_most(count, room) else math.inf
-    for d in rest:  # an axis with a slope moves on to another element at each step
-        line = Poly.of(write.index[d])
-        moving = [
-            p for p, axis in enumerate(axes) if (part := line.linear_in(axis)) and part[0].terms
-        ]
-        if moving:
-            steps[max(moving, key=steps.__getitem__)] = 1
-    return math.prod(steps) / LONGEST_FLOAT32_SUM
+def _is_crowded(write: Write, outer: tuple[Node, ...]) -> bool:
+    """Whether an element may take more additions than float32 can bear.
+
+    Where an index is no straight line, only the mean over the elements can be known.
+    """
+    axes, room, listed = list(outer + write.axes), Poly.of(1), []
+    for at, extent in zip(write.index, write.tensor.extents, strict=True):
+        atoms = Poly.of(at).atoms()
+        if all(atom.op in ("var", "size") or atom.free.issubset(outer) for atom in atoms):
+            moving = [axis for axis in axes if axis in atoms]
+            blocks = [axis for axis in moving if axis.data.role == "block"]
+            longest = sorted((a for a in moving if a not in blocks), key=most_steps)[-1:]
+            axes = [axis for axis in axes if axis not in blocks + longest]
+        else:
+            room *= extent
+            listed += loads([at])
+    if math.prod(map(most_steps, axes)) <= LONGEST_FLOAT32_SUM:
+        return False
+    counts = [[length(axis) for axis in axes]]
+    counts += [node.data.extents for node in listed if node.free.issuperset(axes)]
+    totals = (math.prod(map(Poly.of, count), start=Poly.of(1)) for count in counts)
+    return not any(at_most(total, room * _CROWDED) for total in totals)
 
 
 def crowded_tensors(items: Sequence[Item]) -> dict[Tensor, str]:
     """The tensors that need a wider dtype while they are summed, and that dtype."""
-    shares: dict[Tensor, float] = {}
+    wider: dict[Tensor, str] = {}
 
     def note(nest: Nest, outer: tuple[Node, ...]) -> list[Item]:
         for write in nest.writes:
             if write.combine == "sum" and write.tensor.dtype in ("float16", "float32"):
-                shares[write.tensor] = max(shares.get(write.tensor, 0), _additions(write, outer))
+                if _is_crowded(write, outer):
+                    wider[write.tensor] = "float64"
+                elif write.tensor.dtype == "float16":
+                    wider.setdefault(write.tensor, "float32")
         return []
 
     map_nests(items, note)
-    wider = {t: "float32" for t in shares if t.dtype == "float16"}
-    return wider | {tensor: "float64" for tensor, share in shares.items() if share > 1}
+    return wider
 
 
 def with_wide_totals(

@@ -1,6 +1,7 @@
-"""Read neighbouring strided vectors as contiguous rows, and transpose those in registers.
+"""Replace neighbouring strided accesses by contiguous ones, and move lanes in registers.
 
 x[i + lane, j], x[i + lane, j + 1], ...      become the columns of      x[i, j + lane], ...
+y[2*lane] = a;  y[2*lane + 1] = b            become      y[lane], y[lane + 16] = zip(a, b)
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from te.index.polynomial import Poly
 from te.index.simplify import normal, simplify_all
 from te.ir import dtypes
 from te.ir.nodes import Node, const, load, loads, make, reads_data, rewrite, substitute
+from te.ir.stages import Nest, Write
 
 
 def with_transposes(roots: Sequence[Node]) -> list[Node]:
@@ -35,3 +37,24 @@ def with_transposes(roots: Sequence[Node]) -> list[Node]:
         rows = make("rows", tuple(load(first.data, (*at, across)) for at in leading), first.dtype)
         columns |= {node: make("column", (rows,), first.dtype, k) for k, node in members.items()}
     return rewrite(roots, stop=columns.get) if columns else list(roots)
+
+
+def with_zipped_writes(nest: Nest) -> Nest:
+    by_place = {(w.tensor, w.axes, w.index, w.combine): w for w in nest.writes if w.index}
+    replaced: dict[Write, Write] = {}
+    for (tensor, axes, (*leading, last), combine), even in by_place.items():
+        lane = lane_of(last)
+        line = Poly.of(last).linear_in(lane) if lane and not any(map(lane_of, leading)) else None
+        if not lane or not line or line[0].constant != 2 or even in replaced:
+            continue
+        odd = by_place.get((tensor, axes, (*leading, normal(Poly.of(last) + 1)), combine))
+        if odd is None or odd in replaced:
+            continue
+        for half, write in enumerate((even, odd)):
+            value, guard = (
+                a if a is b and not lane_of(a) else make("zip", (a, b, lane), a.dtype, half)
+                for a, b in ((even.value, odd.value), (even.guard, odd.guard))
+            )
+            at = normal(line[1] + lane + half * lane.args[1].data)
+            replaced[write] = Write(tensor, axes, (*leading, at), value, guard, combine)
+    return nest.with_writes(replaced.get(write, write) for write in nest.writes)

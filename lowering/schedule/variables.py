@@ -18,6 +18,21 @@ def nesting(root: Node) -> int:
     return int(analyse(root, "nesting", rule))
 
 
+def mentions(root: Node) -> frozenset[Label]:
+    """The variables that stand in the expression itself, and not only in the bounds of others."""
+
+    def rule(node: Node) -> frozenset[Label]:
+        if node.op == "var":
+            return frozenset([node.data])
+        bound = bound_variables(node) if node.op == "reduce" else ()
+        parts = [*node.args, *(limit for var in bound for limit in var.args)]
+        found = frozenset[Label]().union(*(part.cache["mentions"] for part in parts))
+        return found.difference(var.data for var in bound)
+
+    labels: frozenset[Label] = analyse(root, "mentions", rule)
+    return labels
+
+
 class Renamer:
     def __init__(self) -> None:
         self._labels: dict[tuple[int, int, str], Label] = {}
