@@ -38,7 +38,7 @@ class Fault(Tensor):
 
 def runtime_checks(checks: Sequence[Check]) -> tuple[list[Check], list[Nest]]:
     """The checks that depend on the call, with their nests. Raises any error that is certain."""
-    kept, nests = [], []
+    kept, nests = list[Check](), list[Nest]()
     for check in checks:
         domain = _at_ends(Domain(check.axes, check.guard, (check.index, check.extent, *check.axes)))
         if domain.guard is FALSE or _passes_at_build(check, domain):

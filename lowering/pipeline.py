@@ -99,8 +99,8 @@ def _require_inputs(stages: list[Stage], outputs: list[Tensor], inputs: list[Ten
     for tensor in _missing(stages, outputs, inputs):
         user = next((t.name for t in outputs if tensor in tensors_of([t])), "An output")
         raise ValueError(
-            f"{user} needs the placeholder {tensor.name}, of shape {tensor.shape}, which is missing "
-            f"from the inputs ({', '.join(t.name for t in inputs)}). Add it to them."
+            f"{user} needs the placeholder {tensor.name}, of shape {tensor.shape}, which is "
+            f"missing from the inputs ({', '.join(t.name for t in inputs)}). Add it to them."
         )
 
 
@@ -142,7 +142,7 @@ def _results(
 
 def _with_tests(stages: list[Stage], tests: Sequence[Nest]) -> list[Stage]:
     """Run each test as soon as what it reads is complete, and never inside a recurrence."""
-    ready = {}
+    ready: dict[Tensor, int] = {}
     end = len(stages)
     for position in reversed(range(len(stages))):
         stage = stages[position]

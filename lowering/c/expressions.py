@@ -70,7 +70,7 @@ def _constant(node: Node) -> Text:
 
 
 class Expressions:
-    """Spells nodes. `named` has those with a C variable, and `mentioned` each name that was used."""
+    """Spells nodes. `named` has those with a C variable, and `mentioned` each name in use."""
 
     def __init__(self, names: Names) -> None:
         self.names = names

@@ -46,7 +46,10 @@ class Blocks:
             turn = simplify(variable("turn", 0, turns, "block"))
             self._loops, number = [chunk, turn], Poly.of(turn) * blocking.copies + chunk
             for tensor in region.summed:
-                shape, dtype = (blocking.copies, *tensor.extents), dtypes.computed_as(tensor.dtype)
+                shape, dtype = (
+                    [const(blocking.copies), *tensor.extents],
+                    dtypes.computed_as(tensor.dtype),
+                )
                 self._copies[tensor] = Tensor(f"{tensor.name}_parts", shape, dtype)
         self._start = number * blocking.size
         self._slices: dict[Tensor, Tensor] = {}

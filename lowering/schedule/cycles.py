@@ -94,7 +94,7 @@ class _Issue:
         self._bodies: dict[tuple[int, ...], _Body] = {}
         self._code = 0.0
         self._pieces = 1.0
-        # For each loop: its vectors or elements, its tiles, and the share of them that test indices.
+        # For each loop: its vectors or elements, its tiles, and the share that test indices.
         self._steps, self.trips, self._testing = list[int](), list[int](), list[float]()
         for loop, width in enumerate(model.widths(choice)):
             unroll, interior = choice.unroll[loop], self._sketch.interiors.get(loop)

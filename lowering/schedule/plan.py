@@ -18,9 +18,9 @@ def pattern_of(tensor: Tensor, index: tuple[Node, ...]) -> Pattern:
 class Plan:
     """`order` ranks the nest's loops from the outside in.
 
-    A loop in `vector` runs `lanes` at a time, and `unroll` says how many steps or vectors of it make
-    a tile. Tiles keep within `interiors`. The accesses with a pattern in `packed` go to a copy whose
-    layout follows the loops.
+    A loop in `vector` runs `lanes` at a time, and `unroll` says how many steps or vectors of it
+    make a tile. Tiles keep within `interiors`. The accesses with a pattern in `packed` go to a copy
+    whose layout follows the loops.
     """
 
     order: tuple[Label, ...]

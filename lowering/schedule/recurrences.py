@@ -12,7 +12,7 @@ from te.index.polynomial import Poly
 from te.index.simplify import normal, remainder
 from te.ir.graph import readers_of, writers_of
 from te.ir.inlining import has_reduction
-from te.ir.nodes import Node
+from te.ir.nodes import Node, const
 from te.ir.stages import Clock, Nest, Place, Stage
 from te.tensor import Tensor
 
@@ -90,7 +90,7 @@ def with_short_histories(stages: Sequence[Stage], results: Sequence[Tensor]) -> 
         lags = [_lag(node.args[d], loop[0].axis, loop[0]) for node in reads]
         if None not in lags:
             depth = 1 << max((lag or 0 for lag in lags), default=0).bit_length()
-            shape = [*tensor.extents[:d], depth, *tensor.extents[d + 1 :]]
+            shape = [*tensor.extents[:d], const(depth), *tensor.extents[d + 1 :]]
             rings[tensor] = Tensor(tensor.name, shape, tensor.dtype, tensor.axis_names), d
 
     def place(tensor: Tensor, index: tuple[Node, ...]) -> Place:
