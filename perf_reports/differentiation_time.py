@@ -1,6 +1,7 @@
 """The time to differentiate deep networks: `python -m perf_reports.differentiation_time`."""
 
 import platform
+import time
 import timeit
 from collections.abc import Callable
 
@@ -61,7 +62,9 @@ def network(layer: Callable[[te.Tensor], te.Tensor], stages: int) -> te.Tensor:
 def seconds_to_differentiate(y: te.Tensor) -> float:
     """By every input, under an arbitrary head. The garbage collector stays on."""
     inputs, head = placeholders_of([y]), te.placeholder(y.shape)
-    timer = timeit.Timer(lambda: autodiff.differentiate(y, inputs, head), "gc.enable()")
+    timer = timeit.Timer(
+        lambda: autodiff.differentiate(y, inputs, head), "gc.enable()", time.process_time
+    )
     return min(timer.repeat(REPEATS, 1))
 
 
@@ -69,7 +72,7 @@ def report(depths: tuple[int, int] = DEPTHS) -> str:
     lines = [
         "# Time to differentiate",
         "",
-        f"Seconds for `autodiff.differentiate` by every input, the best of {REPEATS} runs, on "
+        f"CPU seconds for `autodiff.differentiate` by every input, the best of {REPEATS} runs, on "
         f"{platform.machine()} with Python {platform.python_version()}.",
         "Made by `python -m perf_reports.differentiation_time`.",
         "",
