@@ -53,7 +53,7 @@ def lower_for(target: Target | None, outputs: list[Tensor], inputs: list[Tensor]
         tuple(outputs),
         tuple(constants),
         tuple(results),
-        tuple(scratch),
+        tuple(dict.fromkeys(scratch)),
         tuple(declared),
         tuple(sizes_of(stages, outputs)),
         tuple(checks),

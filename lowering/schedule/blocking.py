@@ -29,6 +29,8 @@ _LATE = 0.1  # of a block, by which the last thread ends after the others
 _RAGGED = 1.03  # times the cost, where the last block is short
 _REUSE = 16  # reads of each element of every operand, from which a stage wants register tiles
 _TILE = 6  # rows of a block, with which such a stage runs at half speed
+_REVISITED = 1 / 8  # a summed tensor of unknown size is taken to be this small beside the rest
+_UNSURE = 0.05  # more cost for each doubling of a large block, as there may be few rows
 _MOST_COPIES = 8  # of a tensor whose size is unknown
 
 
@@ -48,7 +50,7 @@ class Summary(NamedTuple):
     steps: int
     touched: dict[Tensor, float]  # elements, with repeats
     symbolic: bool
-    peers: float
+    peers: int | None
 
 
 def summary(cut: Cut) -> Summary:
@@ -66,7 +68,7 @@ def summary(cut: Cut) -> Summary:
         }
         peers = [a for a in loops if a is not cut.axis and moves[a] == moves[cut.axis]]
         reused = all(touched.get(t, 0) >= _REUSE * nominal_size(t) for t in nest.reads)
-        tiled = nominal_points(peers) if reused and len(nest.reads) > 1 else math.inf
+        tiled = max(nominal_points(peers), 1) if reused and len(nest.reads) > 1 else None
         _summaries[cut] = Summary(
             work(nest.writes, times), nominal_points(times), touched, symbolic, tiled
         )
@@ -95,7 +97,7 @@ def _streams(region: Region, scale: float) -> dict[Tensor, _Stream]:
         timed = {t for t, index in cut.places for at in index if at.free & {*cut.nest.time_axes}}
         for tensor, d in cut.along.items():
             item = dtypes.ITEM_SIZE[tensor.dtype]
-            grown = scale if any(extent.op != "const" for extent in tensor.extents) else 1
+            grown = 1 if _is_fixed(tensor) else scale
             shape = [max(nominal(extent), 1) for extent in tensor.extents]
             step = item * math.prod(shape[d + 1 :]) if d and math.prod(shape[:d]) > 1 else math.inf
             innermost = d is not None and math.prod(shape[d + 1 :]) == 1
@@ -106,6 +108,10 @@ def _streams(region: Region, scale: float) -> dict[Tensor, _Stream]:
             stream.users += 1
             stream.passes = max(stream.passes, 1 if tensor in timed else summary(cut).steps)
     return streams
+
+
+def _is_fixed(tensor: Tensor) -> bool:
+    return all(extent.op == "const" for extent in tensor.extents)
 
 
 class _Model:
@@ -120,7 +126,9 @@ class _Model:
         grown = self.scale if region.extent.op != "const" else 1
         self.rows = max(round(nominal(region.extent) * grown), 1)
         streams = _streams(region, self.scale)
-        self.summed_bytes = sum(streams[tensor].size for tensor in region.summed)
+        self.summed_bytes = sum(
+            streams[t].size * (1 if _is_fixed(t) else _REVISITED) for t in region.summed
+        )
         self._sliced = {tensor: s for tensor, s in streams.items() if s.sliced}
         self._shared = [s for s in streams.values() if not s.sliced]
         self._resident = sum(min(s.size, s.touched) for s in self._shared)
@@ -131,7 +139,10 @@ class _Model:
 
     def _computing(self, size: int, blocks: int) -> float:
         lanes = self._target.vector_bytes // 4
-        issued = sum(part.work * (1 + _TILE / (size * part.peers)) for part in self._parts)
+        issued = sum(
+            part.work if part.peers is None else part.work / 3 * (1 + _TILE / (size * part.peers))
+            for part in self._parts
+        )  # a register tile leaves one instruction in three
         idle = lanes * math.ceil(size / lanes) / size if self._across else 1
         calls = blocks * sum(_CALL * part.steps for part in self._parts)
         return issued * self.scale * idle / (2 * lanes) + calls
@@ -158,12 +169,14 @@ def best_blocking(region: Region, inner: Collection[Tensor], target: Target) -> 
     """`inner` are the tensors that nothing outside the region needs."""
     model, cores = _Model(region, inner, target), target.cores
     rows, threaded = model.rows, cores > 1 and model.work >= target.least_parallel_work
-    known = all(extent.op == "const" for tensor in region.summed for extent in tensor.extents)
+    known = all(map(_is_fixed, region.summed))
     counts = [cores, 2 * cores, 4 * cores] if known else [min(cores, _MOST_COPIES)]
     options = []
     for size in {*(size for size in _SIZES if size < rows), rows, math.ceil(rows / cores)}:
         cycles, blocks = model.serial_cycles(size), math.ceil(rows / size)
         options.append(Blocking(cycles / model.scale, size))
+        if region.extent.op != "const" and model.work * size / rows > target.least_parallel_work:
+            cycles *= 1 + _UNSURE * math.log2(size)
         for copies in {min(count, blocks) for count in counts} if region.summed else {blocks}:
             if threaded and copies > 1:
                 turns = math.ceil(copies / cores) + _LATE

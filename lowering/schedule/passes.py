@@ -9,9 +9,9 @@ from lowering.schedule.nests import Planner, as_written
 from lowering.schedule.recurrences import with_consumers_inside, with_short_histories
 from lowering.schedule.regions import Fuser
 from lowering.schedule.reshaping import without_unit_axes
-from lowering.schedule.sums import with_wide_totals
 from lowering.schedule.tree import Item, map_nests, with_time_loops
 from lowering.schedule.variables import Renamer
+from lowering.schedule.widening import with_wide_totals
 from lowering.statements.bounds import with_safe_writes
 from lowering.target import Target
 from te.ir.stages import Nest, Stage
@@ -25,7 +25,7 @@ def _safe(stages: Sequence[Stage]) -> list[Stage]:
 
 def plain(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Item]:
     items = with_time_loops(_safe(without_views(stages, results)))
-    items = with_wide_totals(items, set(results), lambda nest: [nest])
+    items = with_wide_totals(items, set(results), lambda nest: [nest], both_ways=False)
     return map_nests(items, lambda nest, _: [as_written(nest)])
 
 
@@ -36,5 +36,5 @@ def optimised(stages: Sequence[Stage], results: Sequence[Tensor], target: Target
     stages = [without_unit_axes(s).map(renamer) if isinstance(s, Nest) else s for s in stages]
     stages = with_short_histories(merged(stages), results)
     items = with_rows_outside(fuser.fused(stages, results))
-    items = with_wide_totals(items, set(results), fuser.alone)
+    items = with_wide_totals(items, set(results), fuser.alone, both_ways=True)
     return Planner(target, fuser.alone).settled(items)

@@ -26,7 +26,7 @@ from te.tensor import Tensor
 _FARTHEST = 40  # units after the first of a region
 _MOST_STAGES = 32
 _ROUTINE_WORK = 64  # instructions for each element of a routine's operand
-_TOLERANCE = 1.04
+_TOLERANCE = 1.02
 _SLIGHT = 0.15  # of a region's cycles: so small a stage may double, lest it hold back others
 
 

@@ -1,27 +1,23 @@
 """Keep long float32 sums accurate.
 
 2^22 copies of 0.1 err by 4e-2 when added in sequence. So a long reduction adds short runs into a
-float64 total, and a tensor that takes many additions in each element is kept in float64.
+float64 total.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from lowering.loops import folds_lanes
-from lowering.schedule.tree import Item, Loop, map_nests, stages_in
 from lowering.schedule.variables import nesting
 from te.index.domains import Domain, length
 from te.index.polynomial import Poly
-from te.index.prover import at_most
 from te.index.ranges import value_range
 from te.index.simplify import ceil_quotient, minimum, normal, operands
 from te.ir.nodes import (
     ZERO,
     Label,
     Node,
-    load,
-    loads,
     make,
     next_serial,
     rewrite,
@@ -30,11 +26,9 @@ from te.ir.nodes import (
 )
 from te.ir.primitives import cast
 from te.ir.reductions import LONGEST_FLOAT32_SUM, SUM, Reduction, reduce_over
-from te.ir.stages import Nest, Write, assign
-from te.tensor import Tensor
+from te.ir.stages import Nest
 
 _RUN = 256  # additions in float32 between two in float64
-_CROWDED = 64  # mean additions for each element of a scatter, whose worst element has far more
 
 
 def most_steps(axis: Node) -> int:
@@ -94,78 +88,3 @@ def with_sums_in_runs(nest: Nest) -> Nest:
         return nest
     nest = nest.map(lambda nodes: rewrite(nodes, in_runs, lambda n: None if nesting(n) else n))
     return nest.with_writes(write.over(cut(write.domain)) for write in nest.writes)
-
-
-def _is_crowded(write: Write, outer: tuple[Node, ...]) -> bool:
-    """Whether an element may take more additions than float32 can bear.
-
-    Where an index is no straight line, only the mean over the elements can be known.
-    """
-    axes, room, listed = list(outer + write.axes), Poly.of(1), []
-    for at, extent in zip(write.index, write.tensor.extents, strict=True):
-        atoms = Poly.of(at).atoms()
-        if all(atom.op in ("var", "size") or atom.free.issubset(outer) for atom in atoms):
-            moving = [axis for axis in axes if axis in atoms]
-            blocks = [axis for axis in moving if axis.data.role == "block"]
-            longest = sorted((a for a in moving if a not in blocks), key=most_steps)[-1:]
-            axes = [axis for axis in axes if axis not in blocks + longest]
-        else:
-            room *= extent
-            listed += loads([at])
-    if math.prod(map(most_steps, axes)) <= LONGEST_FLOAT32_SUM:
-        return False
-    counts = [[length(axis) for axis in axes]]
-    counts += [node.data.extents for node in listed if node.free.issuperset(axes)]
-    totals = (math.prod(map(Poly.of, count), start=Poly.of(1)) for count in counts)
-    return not any(at_most(total, room * _CROWDED) for total in totals)
-
-
-def crowded_tensors(items: Sequence[Item]) -> dict[Tensor, str]:
-    """The tensors that need a wider dtype while they are summed, and that dtype."""
-    wider: dict[Tensor, str] = {}
-
-    def note(nest: Nest, outer: tuple[Node, ...]) -> list[Item]:
-        for write in nest.writes:
-            if write.combine == "sum" and write.tensor.dtype in ("float16", "float32"):
-                if _is_crowded(write, outer):
-                    wider[write.tensor] = "float64"
-                elif write.tensor.dtype == "float16":
-                    wider.setdefault(write.tensor, "float32")
-        return []
-
-    map_nests(items, note)
-    return wider
-
-
-def with_wide_totals(
-    items: Sequence[Item], needed: set[Tensor], schedule: Callable[[Nest], list[Item]]
-) -> list[Item]:
-    """Sum crowded tensors in a wider copy. Those that are `needed` as such are then rounded."""
-    wide = {t: t.like(f"{t.name}_wide", dtype) for t, dtype in crowded_tensors(items).items()}
-    if not wide:
-        return list(items)
-    needed = needed | {t for s in stages_in(items) if not isinstance(s, Nest) for t in s.reads}
-
-    def rounded(old: Node, args: tuple[Node, ...]) -> Node:
-        if old.op == "load" and old.data in wide:
-            return cast(load(wide[old.data], args), old.data.dtype)
-        return with_args(old, args)
-
-    def widened(item: Item) -> Item:
-        if isinstance(item, Loop):
-            scratch = tuple(wide.get(tensor, tensor) for tensor in item.scratch)
-            return replace(item, body=tuple(map(widened, item.body)), scratch=scratch)
-        if not isinstance(item, Nest) or wide.keys().isdisjoint(item.reads + item.outputs):
-            return item
-        nest = item.map(lambda nodes: rewrite(nodes, rounded))
-        return nest.with_writes(
-            replace(w, tensor=wide.get(w.tensor, w.tensor)) for w in nest.writes
-        )
-
-    last = {t: item for item in items for stage in stages_in([item]) for t in stage.outputs}
-    result = []
-    for item in items:
-        result.append(widened(item))
-        for tensor in (t for t in wide if t in needed and last[t] is item):
-            result += schedule(assign(tensor, lambda index, t=tensor: load(wide[t], index)))  # type: ignore[misc]
-    return result
