@@ -16,7 +16,7 @@ _FROM_L2, _FROM_AFAR = 2.0, 4.0  # cycles per line
 _UNFORESEEN = 0.5  # lines, for the start of each run that prefetching cannot follow
 _STREAMS = 16  # that it can follow
 _PAGE = 4096  # bytes, at which stride all lines compete for the same cache set
-_CONFLICT, _THRASHING = 1.6, 3  # times the cost, for lines and parts of lines that evict each other
+_THRASHING = 3  # times the cost, for parts of lines that evict each other
 _L1_LINES = 512
 _USABLE = 0.8  # of a cache
 
@@ -101,6 +101,5 @@ def _footprint(access: Access, extents: list[int]) -> tuple[float, float]:
     lines = max(run / LINE_BYTES + 0.5, 1)
     crowding = max(min(stride & -stride, _PAGE) / (lines * LINE_BYTES), 1) if rows > 8 else 1
     each = lines + _UNFORESEEN * (rows > _STREAMS)
-    if crowding > 4 and rows * crowding * lines > _L1_LINES:
-        each *= _THRASHING if run < LINE_BYTES else _CONFLICT
+    each *= _THRASHING if run < LINE_BYTES and rows * crowding > _L1_LINES else 1
     return rows * each, rows * lines * LINE_BYTES * crowding
