@@ -1,6 +1,6 @@
 """Compile tensors to C, and estimate what they cost."""
 
-from lowering.cost import PerformanceEstimate, estimate_performance
+from lowering.cost import PerformanceEstimate, estimate_performance, predict_time
 from lowering.loops import Program
 from lowering.pipeline import lower
 from lowering.runtime.compiler import CompileError
@@ -14,4 +14,5 @@ __all__ = [
     "build",
     "estimate_performance",
     "lower",
+    "predict_time",
 ]

@@ -18,12 +18,12 @@ _WIDEST_TABLE = 10_000
 
 
 @contextlib.contextmanager
-def writing_to(path: Path, option: str = "--out") -> Iterator[None]:
+def writing_to(path: Path, what: str = "--out") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise UsageError(
-            f"Cannot write to {path} ({error.strerror}). Choose another {option}."
+            f"Cannot write to {path} ({error.strerror}). Choose another {what}."
         ) from error
 
 
@@ -65,7 +65,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich.table import Column, Table
 
     columns = (Column(h, justify="right" if at else "left") for at, h in enumerate(headings))
-    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True
+    )
     for row in rows:
         table.add_row(*map(printable, row))
     Console(width=_WIDEST_TABLE, markup=False, emoji=False, highlight=False).print(table)

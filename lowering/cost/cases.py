@@ -17,6 +17,7 @@ from lowering.cost.formula import (
 )
 
 _MOST_STEPS = 300
+_ATOMS_IN_A_STEP = 8
 _MOST_CHOICES = 100
 _THICKEST_CASE = 4  # values of a slack at which two cases are compared one by one
 
@@ -38,7 +39,7 @@ def _decided(formula: Formula, facts: Facts, budget: Budget) -> Formula:
     choices = sorted((atom for atom in formula.all_atoms if atom.kind == "choice"), key=by_rank)
     if not choices:
         return _of_least_degree(formula, facts)
-    budget.spend()
+    budget.spend(1 + len(formula.all_atoms) // _ATOMS_IN_A_STEP)
     plain = [atom.parts[0] for atom in choices if atom.parts[0].all_atoms.isdisjoint(choices)]
     slack = min(plain, key=_precedence)
     branches = [

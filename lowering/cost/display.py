@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from lowering.cost.symbolic import Figure, typical
@@ -57,17 +58,26 @@ def as_html(estimate: PerformanceEstimate) -> str:
 
 
 def _rows(estimate: PerformanceEstimate) -> list[list[str]]:
-    """The dearest stages, in their order, and then the total."""
+    """The dearest stages in their order, each fused group above its own, and then the total."""
     stages = estimate.stages
     costs = [typical(stage.iterations) + typical(stage.multiplications) for stage in stages]
     dearest = sorted(range(len(stages)), key=lambda at: -costs[at])[:_MOST_ROWS]
-    shown = [*(stages[at] for at in sorted(dearest)), estimate]
-    return [[row.name, *(_cell(row, line) for line in Work._fields)] for row in shown]
+    group_of = {id(s): group for group in estimate.groups if group.stages[1:] for s in group.stages}
+    shown: list[tuple[str, PerformanceEstimate]] = []
+    previous = None
+    for stage in (stages[at] for at in sorted(dearest)):
+        group = group_of.get(id(stage))
+        if group is not None and group is not previous:
+            shown.append((group.name, group))
+        shown.append(("- " * (group is not None) + stage.name, stage))
+        previous = group
+    shown.append((estimate.name, estimate))
+    return [[name, *(cell(row, line) for line in Work._fields)] for name, row in shown]
 
 
 def _notes(estimate: PerformanceEstimate) -> list[str]:
-    intensity = _number(estimate.arithmetic_intensity)
-    notes = [f"peak bytes: {_cell(estimate, 'peak_bytes')}", f"operations per byte: {intensity}"]
+    intensity = number(estimate.arithmetic_intensity)
+    notes = [f"peak bytes: {cell(estimate, 'peak_bytes')}", f"operations per byte: {intensity}"]
     if estimate.upper_bounds:
         notes.append("<= marks an upper bound.")
     if len(estimate.stages) > _MOST_ROWS:
@@ -75,11 +85,11 @@ def _notes(estimate: PerformanceEstimate) -> list[str]:
     return notes
 
 
-def _cell(estimate: PerformanceEstimate, line: str) -> str:
-    return ("<= " if line in estimate.upper_bounds else "") + _number(getattr(estimate, line))
-
-
-def _number(value: Figure) -> str:
+def number(value: Figure) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def cell(estimate: PerformanceEstimate, line: str, spell: Callable[[Figure], str] = number) -> str:
+    return ("<= " if line in estimate.upper_bounds else "") + spell(getattr(estimate, line))

@@ -84,7 +84,7 @@ class _Samples:
         total = np.zeros_like(self._sizes)
         for monomial, c in formula.terms.items():
             factors = list(map(self._atom, monomial))
-            most = abs(c) * scale * math.prod(max(_largest(factor), 1) for factor in factors)
+            most = abs(int(c * scale)) * math.prod(max(_largest(factor), 1) for factor in factors)
             if most * len(formula.terms) >= _LARGEST or _degree(monomial) > _HIGHEST_DEGREE:
                 raise _Unsure
             total += math.prod(factors, start=int(c * scale))
@@ -123,7 +123,7 @@ def _largest(values: Values) -> int:
 
 
 class _Basis:
-    """Gaussian elimination. Each row is a formula, its values, and its first place that is not 0."""
+    """Gaussian elimination. A row is a formula, its values, and its first place that is not 0."""
 
     def __init__(self, samples: _Samples) -> None:
         self._samples = samples

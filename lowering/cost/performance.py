@@ -7,7 +7,10 @@ from lowering.cost.estimate import PerformanceEstimate
 from lowering.cost.points import PointCounter
 from lowering.cost.programs.groups import estimate_program
 from lowering.cost.stages import estimate_tensors
+from lowering.cost.timing.machine import machine
+from lowering.cost.timing.model import Prediction, predict
 from lowering.loops import Program
+from lowering.runtime.host import thread_count
 from lowering.runtime.kernel import Kernel
 from te.ir.graph import sizes_of
 from te.ir.sizes import named_sizes, shape_value
@@ -29,6 +32,34 @@ def estimate_performance(
         return estimate_program(program, _sizes(param_values, program.tensors))
     results = as_tensors(what, "The things to estimate")
     return estimate_tensors(results, PointCounter(_sizes(param_values, results)))
+
+
+def predict_time(kernel: Kernel | Program, param_values: Mapping[Any, int] | None = None) -> float:
+    """Seconds for one call on this machine, without running the kernel.
+
+    `param_values` must give every symbolic size. The first use on a machine takes a few seconds,
+    to measure it.
+    """
+    return time_by_stage(kernel, param_values).seconds
+
+
+def time_by_stage(
+    kernel: Kernel | Program, param_values: Mapping[Any, int] | None = None
+) -> Prediction:
+    if not isinstance(kernel, Kernel | Program):
+        raise TypeError(
+            f"predict_time takes a kernel or a loop program, but got {kernel!r:.60}. "
+            "Pass what lowering.build or lowering.lower returns."
+        )
+    program = kernel.program if isinstance(kernel, Kernel) else kernel
+    sizes = _sizes(param_values, program.tensors)
+    if missing := [name for name in program.sizes if name not in sizes]:
+        raise ValueError(
+            f"The time depends on {', '.join(missing)}. "
+            f"Give a value, as in predict_time(kernel, {dict.fromkeys(missing, 1000)})."
+        )
+    threads = kernel.threads if isinstance(kernel, Kernel) else thread_count()
+    return predict(program, sizes, machine(), threads)
 
 
 def _sizes(param_values: Mapping[Any, int] | None, tensors: Sequence[Tensor]) -> dict[str, int]:

@@ -48,7 +48,8 @@ def flow_warp(image: Array, flow: Array) -> Array:
 
     def one(planes: Array, offset: Array) -> Array:
         at = [jnp.arange(h)[:, None] + offset[1], jnp.arange(w) + offset[0]]
-        return jax.vmap(lambda p: jax.scipy.ndimage.map_coordinates(p, at, 1, "nearest"))(planes)
+        sampled = jax.vmap(lambda p: jax.scipy.ndimage.map_coordinates(p, at, 1, "nearest"))(planes)
+        return cast(Array, sampled)
 
     return jax.vmap(one)(image, flow)
 

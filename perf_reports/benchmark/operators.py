@@ -1,6 +1,7 @@
 """The benchmark's operators as index expressions."""
 
 from collections.abc import Callable
+from typing import Any
 
 import te
 from te import Expr, Tensor
@@ -34,7 +35,7 @@ def cost_volume(a: Tensor, b: Tensor) -> Tensor:
     batch, channels, height, width = a.shape
     c = te.reduce_axis((0, channels))
 
-    def body(n: Expr, p: Expr, q: Expr, y: Expr, x: Expr) -> Expr:
+    def body(n: Expr, p: Expr, q: Expr, y: Expr, x: Expr) -> Any:
         v, u = y + p - 4, x + q - 4
         inside = te.all(v >= 0, v < height, u >= 0, u < width)
         return te.sum(te.if_then_else(inside, a[n, c, y, x] * b[n, c, v, u], 0.0), axis=c)
@@ -54,11 +55,11 @@ def per_pixel_filter(image: Tensor, taps: Tensor) -> Tensor:
 def flow_warp(image: Tensor, flow: Tensor) -> Tensor:
     height, width = image.shape[2:]
 
-    def body(n: Expr, c: Expr, y: Expr, x: Expr) -> Expr:
+    def body(n: Expr, c: Expr, y: Expr, x: Expr) -> Any:
         v, u = y + flow[n, 1, y, x], x + flow[n, 0, y, x]
         top, left = te.floor(v), te.floor(u)
 
-        def corner(dy: int, dx: int) -> Expr:
+        def corner(dy: int, dx: int) -> Any:
             row = te.min(te.max(top.astype("int32") + dy, 0), height - 1)
             col = te.min(te.max(left.astype("int32") + dx, 0), width - 1)
             weight = (v - top if dy else 1 - (v - top)) * (u - left if dx else 1 - (u - left))
@@ -85,7 +86,7 @@ def window_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def diffusion_stencil(u: Tensor, kappa: Tensor) -> Tensor:
-    def body(i: Expr, j: Expr, k: Expr) -> Expr:
+    def body(i: Expr, j: Expr, k: Expr) -> Any:
         here = (i + 1, j + 1, k + 1)
         result = u[here]
         for axis in range(3):
@@ -98,7 +99,7 @@ def diffusion_stencil(u: Tensor, kappa: Tensor) -> Tensor:
 
 
 def gated_recurrence(gate: Tensor, x: Tensor) -> Tensor:
-    def step(h: Tensor, t: Expr, n: Expr, d: Expr) -> Expr:
+    def step(h: Tensor, t: Expr, n: Expr, d: Expr) -> Any:
         keep = te.sigmoid(gate[t, n, d])
         return keep * h[t - 1, n, d] + (1 - keep) * x[t, n, d]
 
@@ -114,7 +115,7 @@ def edge_messages(x: Tensor, weight: Tensor, source: Tensor, target: Tensor) -> 
 
 
 def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
-    def body(i: Expr, j: Expr) -> Expr:
+    def body(i: Expr, j: Expr) -> Any:
         s = x[i, j] + bias[j]
         return 0.5 * s * (1 + te.tanh(0.7978845608028654 * (s + 0.044715 * s * s * s)))
 

@@ -10,6 +10,7 @@ examples:
 
 import argparse
 import importlib.util
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from perf_reports.errors import UsageError, printable, suggestion
 from perf_reports.publishing import print_table, writing_to
 
 _LONGEST_SECONDS = 600
+_CAPTION_WIDTH = 90
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -81,8 +83,9 @@ def run(arguments: argparse.Namespace) -> int:
     report = Report(systems, rows, tiny, limits, notes + faults)
 
     for table in report.tables():
-        print(f"{table.title}. {table.caption}")
+        print(table.title, textwrap.fill(table.caption, _CAPTION_WIDTH), sep="\n")
         print_table(table.headings, table.rows)
+        print()
     with writing_to(folder):
         report.write(folder)
     print(*report.notes, f"Wrote {folder / 'benchmark'}.md, .json and .svg.", sep="\n")

@@ -56,9 +56,9 @@ class Unit(NamedTuple):
         names = ", ".join(dict.fromkeys(tensor.name for tensor in self.written))
         if isinstance(self.statement, Call):
             return f"{names} ({self.statement.routine.name})"
-        stores = [sink.statement for scope in self.scopes for sink in scope.sinks]
+        sinks = [sink.statement for scope in self.scopes for sink in scope.sinks]
         fills = all(
-            isinstance(s, Store) and s.combine == "set" and s.value.op == "const" for s in stores
+            isinstance(s, Store) and s.combine == "set" and s.value.op == "const" for s in sinks
         )
         return f"{names} (fill)" if names and fills else names or "index check"
 

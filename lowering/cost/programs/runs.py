@@ -1,6 +1,6 @@
 """How often a body of a loop program runs, in all and in the lanes of a mask."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lowering.cost.points import Count, PointCounter, Subscript, has_data_bounds
@@ -10,7 +10,7 @@ from lowering.cost.programs.tiles import Loops, tiled_points
 from lowering.loops import For, lane_of
 from te.index.prover import inequality
 from te.index.simplify import simplify
-from te.ir.nodes import TRUE, Label, Node, const, make, rewrite, substitute, walk, with_args
+from te.ir.nodes import TRUE, ZERO, Label, Node, const, make, rewrite, substitute, walk, with_args
 from te.ir.primitives import apply, conjoin, conjuncts, disjoin
 
 _EVERY_RUN = Mask(None, ())
@@ -90,16 +90,35 @@ def _in_any_lane(condition: Node) -> _Entry:
 
 def _subscripts(scope: Scope) -> list[Subscript]:
     """What is read at each step of a loop whose bounds are data, and so must be in range."""
-    found: dict[Subscript, None] = {}
-    for outer in scope.outward():
-        if isinstance(outer.head, For) and has_data_bounds(_with_plain_loads(outer.head.axis)):
-            for node, tests in outer.operations:
-                checks = node.args[:1] if node.op == "load_if" else ()
-                own = [part for check in checks for part in conjuncts(check)]
-                if node.op in ("load", "load_if") and all(t in own or lane_of(t) for t in tests):
-                    index = map(_unclamped, node.args[len(checks) :])
-                    found.update(dict.fromkeys(zip(index, node.data.extents, strict=True)))
-    return list(found)
+    loops = (outer for outer in scope.outward() if is_ruled_by_data(outer))
+    return list(dict.fromkeys(pair for loop in loops for pair in _certain_reads(loop)))
+
+
+def is_ruled_by_data(scope: Scope) -> bool:
+    """Whether it is the body of a loop whose bounds are read from a tensor."""
+    return isinstance(scope.head, For) and has_data_bounds(_in_terms_of([], [scope.head.axis])[0])
+
+
+def _certain_reads(loop: Scope) -> Iterator[Subscript]:
+    for node, tests in loop.operations:
+        checks = node.args[:1] if node.op == "load_if" else ()
+        own = [part for check in checks for part in conjuncts(check)]
+        if node.op in ("load", "load_if") and all(t in own or lane_of(t) for t in tests):
+            yield from zip(
+                map(_unclamped, node.args[len(checks) :]), node.data.extents, strict=True
+            )
+    # Where a loop is cut into runs, all but the last are whole, so their first steps are made.
+    for inner in loop.inner.values():
+        run = inner.axes[-1] if isinstance(inner.head, For) else None
+        if run and run.args[0] is ZERO and (width := _run_length(run, loop.axes[-1])):
+            for index, extent in _certain_reads(inner):
+                yield _at_start(index, run), apply("add", extent, const(width))
+
+
+def _run_length(run: Node, outer: Node) -> int:
+    ends = walk([run.args[1]], lambda node: node.op == "floordiv")
+    limited = (node for node in ends if node.op == "min" and outer in node.free)
+    return max((end.data for node in limited for end in node.args if end.op == "const"), default=0)
 
 
 def _unclamped(index: Node) -> Node:
@@ -107,11 +126,11 @@ def _unclamped(index: Node) -> Node:
     while index.op in ("min", "max") and not index.args[1].free:
         index = index.args[0]
     lane = lane_of(index)
-    return substitute([index], {lane: const(0)})[0] if lane else index
+    return _at_start(index, lane) if lane else index
 
 
-def _with_plain_loads(root: Node) -> Node:
-    return _in_terms_of([], [root])[0]
+def _at_start(index: Node, axis: Node) -> Node:
+    return substitute([index], {axis: ZERO})[0]
 
 
 def _in_terms_of(axes: Sequence[Node], roots: Sequence[Node]) -> list[Node]:

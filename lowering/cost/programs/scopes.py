@@ -37,28 +37,9 @@ from te.ir.primitives import apply, conjuncts
 Tests = tuple[Node, ...]
 
 _MOST_TESTS = 16
-_INDEX_OPERATIONS = frozenset(
-    [
-        "const",
-        "size",
-        "var",
-        "add",
-        "sub",
-        "neg",
-        "mul",
-        "floordiv",
-        "mod",
-        "min",
-        "max",
-        "select",
-        "lt",
-        "le",
-        "eq",
-        "ne",
-        "and",
-        "or",
-        "not",
-    ]
+_INDEX_OPERATIONS = (
+    *("const", "size", "var", "add", "sub", "neg", "mul", "floordiv", "mod", "min", "max"),
+    *("select", "lt", "le", "eq", "ne", "and", "or", "not"),
 )
 
 

@@ -40,6 +40,8 @@ def is_address(node: Node) -> bool:
 
 def tallies(scope: Scope) -> Counter[tuple[str, Mask]]:
     """For a field of `Work` and a mask, how much each of the mask's lanes adds."""
+    if not any(isinstance(outer.head, Block) for outer in scope.outward()):
+        return Counter()
     found = Counter((line, Mask.of(sink.lane, sink.tests)) for sink, line in _merges(scope))
     for node, tests in scope.operations:
         mask = Mask.of(lane_of(node), tests)
@@ -72,9 +74,8 @@ def _lines(node: Node) -> tuple[str, ...]:
 
 
 def _is_innermost(scope: Scope) -> bool:
-    in_block = any(isinstance(outer.head, Block) for outer in scope.outward())
     has_loop = any(isinstance(statement, For) for statement in descendants(scope.body))
-    return in_block and isinstance(scope.head, For | Block) and not has_loop
+    return isinstance(scope.head, For | Block) and not has_loop
 
 
 def _steps(scope: Scope) -> list[tuple[Mask, int]]:

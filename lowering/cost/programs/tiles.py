@@ -1,6 +1,6 @@
 """Count loops that were cut into blocks and vectors, by way of the loops that they came from.
 
-    for b < (n + 63) // 64: for i < min(64, n - 64*b)      is whole blocks, and at most one of n % 64
+    for b < (n + 63) // 64: for i < min(64, n - 64*b)             is whole blocks, and one of n % 64
     for t < (r + 15) // 16: for lane < 16 if 16*t + lane < r      is r steps
 
 Otherwise a size times a block's length would have no closed form.
@@ -65,9 +65,9 @@ def _block(node: Node) -> tuple[Node, Poly, Node] | None:
     for width, other in (node.args, node.args[::-1]):
         left = Poly.of(other)
         moving = Poly({m: c for m, c in left.terms.items() if any(atom.free for atom in m)})
-        if width.op == "const" and width.data > 1:
-            if all(c % width.data == 0 for c in moving.terms.values()):
-                return width, left, normal(remainder(left - moving, width.data))
+        step = width.data if width.op == "const" else 0
+        if step > 1 and all(c % step == 0 for c in moving.terms.values()):
+            return width, left, normal(remainder(left - moving, step))
     return None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import mmap
+import os
 import time
 import timeit
 import warnings
@@ -20,17 +21,17 @@ from lowering.cost.timing import probes
 from lowering.runtime import cache
 from lowering.runtime.arrays import aligned_empty
 from lowering.runtime.compiler import Compiler, compile_library
-from lowering.runtime.host import cpu_identity, thread_count
+from lowering.runtime.host import cpu_identity
 from lowering.runtime.kernel import build
 from lowering.runtime.loader import load_library
 from lowering.target import host
 
 WORKING_SETS = tuple(2**power for power in range(14, 29))  # bytes
 _PATTERNS = ("read", "write", "random")
+_SETTINGS = ("MALLOC_", "OMP_", "GOMP_")  # of the environment, which change what is measured
 _ROUNDS = 5  # spread over the whole calibration, so that a busy moment spoils no figure
 _SAMPLE_SECONDS = 2e-4
 _SLOWEST_FORK = 2e-4  # seconds, past which threads must have waited for a core
-_FRESH_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -71,19 +72,20 @@ class Machine:
 
 def machine() -> Machine:
     """The first call on a machine takes a few seconds."""
-    return _machine(Compiler.find().identity(), thread_count())
+    return _machine(Compiler.find().identity())
 
 
 @functools.cache
-def _machine(compiler: str, threads: int) -> Machine:
+def _machine(compiler: str) -> Machine:
     width = host().vector_bytes
-    table = probes.instruction_probes(width) | probes.thread_probes(width)
+    table = probes.instruction_probes(width) | probes.memory_probes(width)
     source = probes.source_of(list(table.values()), width)
     library = load_library(
         compile_library(source), f"{probes.SIGNATURE}; int default_threads(void);"
     )
-    threads = threads or library.default_threads()
-    name = f"{cache.key_of(source, compiler, cpu_identity(), str(threads))}.json"
+    threads = library.default_threads()
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
+    name = f"{cache.key_of(source, compiler, cpu_identity(), repr((threads, settings)))}.json"
     if stored := cache.read(name):
         return Machine(**json.loads(stored))
     measured = _Calibration(library.probe, table, threads).machine()
@@ -112,7 +114,12 @@ class _Calibration:
             name: self._timer(name, self._operands(probe.dtype), 1)
             for name, probe in probes.instruction_probes(width).items()
         }
-        timers |= {"call": _call_timer(1), "wide call": _call_timer(4), "fault": _fault_seconds}
+        timers |= {
+            "call": _call_timer(1),
+            "wide call": _call_timer(4),
+            "fresh result": _fresh_result_seconds,
+        }
+        timers["fresh scratch"] = self._timer("fresh scratch", self._memory, 1)
         timers["fork"] = self._timer("fork", self._memory, threads)
         for team in dict.fromkeys((1, threads)):
             timers["busy", team] = self._timer("busy", self._memory, team)
@@ -177,8 +184,8 @@ def _call_timer(results: int) -> Callable[[], float]:
     return lambda: min(timeit.repeat(lambda: kernel(*arrays), number=50, repeat=3)) / 50
 
 
-def _fault_seconds() -> float:
-    """For each byte of memory that is new to the process."""
+def _fresh_result_seconds() -> float:
+    """For each byte. Unlike scratch, a large NumPy array asks for huge pages."""
     start = time.perf_counter()
-    np.empty(_FRESH_BYTES, "uint8")[:: mmap.PAGESIZE] = 1
-    return (time.perf_counter() - start) / _FRESH_BYTES
+    np.empty(probes.FRESH_BYTES, "uint8")[:: mmap.PAGESIZE] = 1
+    return (time.perf_counter() - start) / probes.FRESH_BYTES

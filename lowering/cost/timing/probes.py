@@ -12,6 +12,7 @@ SLOW_FUNCTIONS = (
     *(name for name, primitive in PRIMITIVES.items() if primitive.counts_as == "transcendental"),
 )
 ROW = 64  # vectors in a row of the array, of which three rows fit in any first-level cache
+FRESH_BYTES = 2**25  # from here on, malloc maps new pages for every array
 _CHAINS = 12  # enough to hide any latency, and few enough for 16 registers
 _FORGET = '__asm__ volatile("" ::: "memory");'
 
@@ -100,8 +101,8 @@ def _function(name: str, dtype: str, lanes: int) -> Probe:
     return Probe(f"for (int64_t i = 0; i < {ROW * lanes}; i += {lanes}) {{ {body} }}", ROW, dtype)
 
 
-def thread_probes(vector_bytes: int) -> dict[str, Probe]:
-    """These share out their steps as kernels do."""
+def memory_probes(vector_bytes: int) -> dict[str, Probe]:
+    """Those that take threads share out their steps as kernels do."""
     lanes = vector_bytes // 4
     v, chunk = vector_tag("float32", lanes), 1024
 
@@ -120,6 +121,11 @@ def thread_probes(vector_bytes: int) -> dict[str, Probe]:
     line = "((s * 64 + k + r * count) * 2654435761u >> 8 & (count / 16 - 1))"
     fetches = f"for (int k = 0; k < 64; k++) (void)*(volatile float *)(p + {line} * 16);"
     return {
+        "fresh scratch": Probe(
+            f"volatile char *q = tg_allocate({FRESH_BYTES}, 1); "
+            f"for (int64_t i = 0; q && i < {FRESH_BYTES}; i += 4096) q[i] = 1; free((void *)q);",
+            FRESH_BYTES,
+        ),
         "fork": shared("threads", _FORGET),
         "busy": shared("64 * threads", f"{work} if (!count) {{ {busy.after} }}"),
         "read": streamed(1, f"(void)*(volatile {v} *)q;"),

@@ -1,0 +1,1 @@
+"""What `tegrad cost` shows: one operator's counts and predicted time, stage by stage."""
