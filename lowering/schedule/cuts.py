@@ -13,8 +13,8 @@ from functools import cached_property
 from lowering.checks import Fault
 from lowering.schedule.forms import accumulating
 from te.index.polynomial import Poly
-from te.ir.nodes import ZERO, Node
-from te.ir.stages import Nest, Place, Stage
+from te.ir.nodes import ONE, ZERO, Node
+from te.ir.stages import Nest, Place, Stage, Write
 from te.tensor import Tensor
 
 _MOST_OVERHANG = 8  # by which the axes of stages in one region may differ in length
@@ -55,9 +55,15 @@ def cuts_of(stage: Stage) -> list[Cut]:
     if not isinstance(stage, Nest) or isinstance(stage.outputs[0], Fault):
         return []
     cuts = [Cut(stage, axis) for axis in stage.trunk]
-    if flat := accumulating(stage):
+    if (flat := accumulating(stage)) and _covers_its_tensor(stage.writes[0]):
         cuts += [Cut(flat[1], axis, flat[0]) for axis in flat[1].trunk[len(stage.trunk) :]]
     return [cut for cut in cuts if cut.axis.args[0] is ZERO and len(cut.axis.free) == 1]
+
+
+def _covers_its_tensor(write: Write) -> bool:
+    """One step of a recurrence does not, and combining copies would wipe the other steps."""
+    pairs = zip(write.index, write.tensor.extents, strict=True)
+    return all(index in write.axes or extent is ONE for index, extent in pairs)
 
 
 @dataclass(frozen=True)
