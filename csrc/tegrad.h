@@ -32,6 +32,11 @@ static inline void *tg_allocate(int64_t count, int64_t item_size) {
 /* A count of elements, rounded up so that threads' parts of an array share no cache line. */
 static inline int64_t tg_padded(int64_t count) { return (count + 63) & -64; }
 
+/* A hint, which is harmless at any offset. */
+static inline void tg_prefetch(const void *array, int64_t offset, size_t item_size) {
+    __builtin_prefetch((const void *)((uintptr_t)array + (uintptr_t)offset * item_size));
+}
+
 /* Set a status that several threads share. */
 static inline void tg_raise(int *status, int value) {
     __atomic_store_n(status, value, __ATOMIC_RELAXED);

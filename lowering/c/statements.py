@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from lowering import loops
 from lowering.c.expressions import Expressions, Place, bits_dtype, lanes_of, place_of
+from lowering.c.prefetching import upcoming
 from lowering.c.text import value_type
 from lowering.loops import Body, Statement, Store, lane_of
 from te.ir import dtypes
@@ -70,7 +71,8 @@ class Statements:
         spell = self.spell
         match statement:
             case loops.For():
-                return self.nested(self.loop_head(statement), statement.body)
+                head, *rest = self.nested(self.loop_head(statement), statement.body)
+                return [head, *indented(self._hints(statement)), *rest]
             case loops.If(condition, body):
                 lanes = lanes_of(condition)
                 test = spell(condition)
@@ -90,6 +92,13 @@ class Statements:
         details = enumerate(statement.details)
         lines = [self.line(f"fault[{k}] = {spell(value)};") for k, value in details]
         return [*lines, Line(f"return {FIRST_CHECK + statement.number};")]
+
+    def _hints(self, loop: loops.For) -> list[Line]:
+        spell, lines = self.spell, []
+        for tensor, index in upcoming(loop):
+            array, offset = spell.array(tensor), spell(place_of(tensor, index).start)
+            lines.append(self.line(f"tg_prefetch({array}, {offset}, sizeof *{array});"))
+        return lines
 
     def _fresh(self, stem: str) -> str:
         self._count += 1
