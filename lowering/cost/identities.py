@@ -18,7 +18,7 @@ from lowering.cost.formula import Atom, Formula, Monomial, by_rank, floor
 from lowering.cost.periods import printed_length
 
 _LONGEST_PERIOD = 2**14
-_FIRST_SIZES = 2**12  # within which choices must have settled
+_FIRST_SIZES = 2**12  # and one period, within which choices must have settled
 _HIGHEST_DEGREE = 3
 _LARGEST = 2**62
 
@@ -76,7 +76,7 @@ class _Samples:
         self._period = math.lcm(*periods.values())
         if self._period > _LONGEST_PERIOD:
             raise _Unsure
-        self._sizes = np.arange(_FIRST_SIZES + (_HIGHEST_DEGREE + 1) * self._period)
+        self._sizes = np.arange(_FIRST_SIZES + (_HIGHEST_DEGREE + 2) * self._period)
         self._known: dict[Atom, Values] = {}
 
     def __call__(self, formula: Formula) -> Values:
@@ -104,7 +104,7 @@ class _Samples:
 
     def _require_settled(self, slack: Values) -> None:
         """On each remainder, no finite difference may lead towards the other sign."""
-        rows = slack[_FIRST_SIZES:].reshape(-1, self._period)
+        rows = slack[_FIRST_SIZES + self._period :].reshape(-1, self._period)
         away = np.where(rows[0] >= 0, 1, -1)
         if any((np.diff(rows, k, axis=0)[0] * away < 0).any() for k in range(1, len(rows))):
             raise _Unsure

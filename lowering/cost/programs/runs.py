@@ -47,7 +47,10 @@ class RunCounter:
         limits = [node for pair in _subscripts(scope) for node in pair]
         guard, *rest = _in_terms_of(axes, [conjoin(tests), *axes, *limits])
         subscripts = list(zip(rest[len(axes) :: 2], rest[len(axes) + 1 :: 2], strict=True))
-        count = tiled_points(self.points, Loops(rest[: len(axes)], guard), subscripts)
+        if subscripts:
+            count = self.points.points(rest[: len(axes)], guard, subscripts=subscripts)
+        else:
+            count = tiled_points(self.points, Loops(rest[: len(axes)], guard))
         return count if exact else Count.bound(count.value)
 
 

@@ -60,7 +60,7 @@ class Stream:
         run, streams = float(LINE_BYTES), 1.0
         for stride, count in zip(self.strides[::-1], trips[::-1], strict=True):
             if stride <= run * len(self.starts):
-                run += stride * (count - 1)
+                run += stride * max(count - 1, 0)
             elif (streams := streams * count) > _MOST_FOLLOWED:
                 break
         return run

@@ -88,12 +88,12 @@ class _Model:
         if scope.parent is None or not any(map(is_ruled_by_data, scope.outward())):
             return most
         outer, trips = self._runs(scope.parent), most / max(self._most_runs(scope.parent), 1)
-        if is_ruled_by_data(scope) and not any(map(is_ruled_by_data, scope.parent.outward())):
-            rows = [s for s in scope.parent.outward() if s.parent and isinstance(s.head, For)]
-            rows = [s for s in rows if s.axes[-1] in scope.axes[-1].free]
-            share = math.prod(self._trips(row) for row in rows)
-            trips = max(min(trips, _LONGEST_UNKNOWN_LOOP) / max(share, 1), 1)
-        return outer * trips
+        if not is_ruled_by_data(scope):
+            return outer * trips
+        first = [s for s in scope.outward() if is_ruled_by_data(s)][-1]
+        loops = (s for s in first.outward() if isinstance(s.head, For) and s is not first)
+        rows = math.prod(self._trips(s) for s in loops if s.axes[-1] in first.axes[-1].free)
+        return max(min(most / max(rows, 1), outer * min(trips, _LONGEST_UNKNOWN_LOOP)), outer)
 
     def _most_runs(self, scope: Scope) -> float:
         return float(self._counter.runs(scope).value.offset)

@@ -4,6 +4,7 @@ Bytes that one step of a loop touches, and the next touches again, come from whi
 all that a step touches. The rest are new to that loop, and the loop around it is asked in turn.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from lowering.cost.programs.groups import Unit
@@ -56,21 +57,33 @@ class Traffic:
             )
 
     def seconds(self, unit: Unit, machine: Machine, threads: float) -> float:
-        return sum(self._stream_seconds(s, machine, threads) for s in self._streams[unit])
-
-    def _stream_seconds(self, stream: Stream, machine: Machine, threads: float) -> float:
-        def cost(pattern: str, scope: Scope) -> float:
-            """Within a parallel loop, each thread has a working set of its own."""
-            working_set = self._working_sets[scope] * (threads if scope.head else 1)
+        def price(pattern: str, working_set: float) -> float:
             if working_set <= WORKING_SETS[1] * threads:
                 return 0  # the core's own loads and stores cover the first level
             return machine.access_seconds(pattern, working_set, threads)
 
+        streams = self._streams[unit]
+        scattered = [s for s in streams if s.scattered]
+        tables = sum(map(self._size, {stream.tensor for stream in scattered}))
+        lines = sum(self._lines(stream) for stream in scattered if not self._earlier[stream][0])
+        ordered = (self._in_order(s, price, threads) for s in streams if not s.scattered)
+        return lines * price("random", tables) + sum(ordered)
+
+    def _lines(self, stream: Stream) -> float:
+        (_, footprint), (stride, lanes) = self._footprints[stream][0], stream.lanes
+        return (
+            self._runs(stream.scope) * math.ceil(footprint / LINE_BYTES) * (1 if stride else lanes)
+        )
+
+    def _in_order(
+        self, stream: Stream, price: Callable[[str, float], float], threads: float
+    ) -> float:
+        def cost(pattern: str, scope: Scope) -> float:
+            """Within a parallel loop, each thread has a working set of its own."""
+            return price(pattern, self._working_sets[scope] * (threads if scope.head else 1))
+
         levels, pattern = self._footprints[stream], "write" if stream.writes else "read"
         moved = [footprint * self._runs(scope) for scope, footprint in levels]
-        if stream.scattered and not self._earlier[stream][0]:
-            vectors = stream.lanes[1] if not stream.lanes[0] else 1
-            return vectors * moved[0] / LINE_BYTES * cost("random", levels[-1][0])
         seconds, left = 0.0, moved[0]
         for at, (scope, footprint) in enumerate(levels):
             unseen = max(1 - self._earlier[stream][at] / footprint, 0)
