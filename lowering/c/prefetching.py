@@ -39,12 +39,8 @@ def upcoming(loop: For) -> list[Place]:
                 rows.setdefault((tensor, index[:-1]), []).append(index[-1])
     hints: dict[Place, None] = {}
     for (tensor, leading), columns in rows.items():
-        step = {
-            var: normal(Poly.of(var) + _AHEAD)
-            for at in leading
-            for var in at.free
-            if var.data is loop.axis.data
-        }
+        own = (var for at in leading for var in at.free if var.data is loop.axis.data)
+        step = {var: normal(Poly.of(var) + _AHEAD) for var in own}
         ahead = tuple(with_safe_loads(substitute(leading, step)))
         hints |= dict.fromkeys((tensor, (*ahead, const(at))) for at in _lines(tensor, columns))
     return list(hints)[:_MOST_HINTS]

@@ -14,8 +14,9 @@ from lowering.schedule.cuts import Cut, Region
 from lowering.schedule.variables import mentions
 from lowering.target import Target
 from te.index.domains import nominal, nominal_points
+from te.index.polynomial import Poly
 from te.ir import dtypes
-from te.ir.nodes import walk
+from te.ir.nodes import Label, Node, walk
 from te.ir.work import joint_evaluations, nominal_size, work
 from te.tensor import Tensor
 
@@ -27,7 +28,7 @@ _LAUNCH = 4000  # cycles to start and stop the threads
 _PREFETCH = 1024  # bytes read before a stream runs at full speed
 _LATE = 0.1  # of a block, by which the last thread ends after the others
 _RAGGED = 1.03  # times the cost, where the last block is short
-_REUSE = 16  # reads of each element of every operand, from which a stage wants register tiles
+_REUSE = 16  # reads of each element of two operands, from which a stage wants register tiles
 _TILE = 6  # rows of a block, with which such a stage runs at half speed
 _REVISITED = 1 / 8  # a summed tensor of unknown size is taken to be this small beside the rest
 _UNSURE = 0.05  # more cost for each doubling of a large block, as there may be few rows
@@ -53,6 +54,12 @@ class Summary(NamedTuple):
     peers: int | None
 
 
+def _movers(index: tuple[Node, ...]) -> set[Label]:
+    """The variables that take an index further. A remainder only comes round again."""
+    atoms = (atom for at in index for atom in Poly.of(at).atoms() if atom.op != "mod")
+    return {label for atom in atoms for label in mentions(atom)}
+
+
 def summary(cut: Cut) -> Summary:
     if cut not in _summaries:
         nest, times = cut.nest, cut.nest.time_axes
@@ -62,13 +69,11 @@ def summary(cut: Cut) -> Summary:
                 touched[node.data] = touched.get(node.data, 0) + count
         loops = [node for node in walk([*times, *nest.nodes()]) if node.op == "var"]
         symbolic = any(node.op in ("size", "load") for node in walk(loops))
-        moves = {
-            a: [any(a.data in mentions(at) for at in index) for _, index in cut.places]
-            for a in loops
-        }
+        movers = [_movers(index) for _, index in cut.places]
+        moves = {a: [a.data in labels for labels in movers] for a in loops}
         peers = [a for a in loops if a is not cut.axis and moves[a] == moves[cut.axis]]
-        reused = all(touched.get(t, 0) >= _REUSE * nominal_size(t) for t in nest.reads)
-        tiled = max(nominal_points(peers), 1) if reused and len(nest.reads) > 1 else None
+        reused = sum(touched.get(t, 0) >= _REUSE * nominal_size(t) for t in nest.reads)
+        tiled = max(nominal_points(peers), 1) if reused > 1 else None
         _summaries[cut] = Summary(
             work(nest.writes, times), nominal_points(times), touched, symbolic, tiled
         )

@@ -18,7 +18,7 @@ _FACTORS = (1, 2, 3, 4, 6, 8, 12)
 _LARGEST_TILE = 30
 _MOST_VECTOR_CHOICES = 8
 _MOST_TILED_LOOPS = 5
-_STARTS, _TILES, _FINALISTS = 4, 3, 2
+_STARTS, _TILES, _FINALISTS = 4, 12, 2
 _MOST_ROUNDS = 6
 _LEAST_REUSE = 48
 _GAIN = 0.98  # a change must bring the cost below this share, so that ties keep the simpler plan
@@ -191,7 +191,8 @@ class _Search:
         for start in dict.fromkeys([plain, *starts[:_STARTS]]):
             if model.issue(start) < 4 * model.cycles(plain):
                 ranked = sorted(dict.fromkeys(self._tilings(start)), key=model.issue)
-                tiled.append(min(map(self._toggled, ranked[:_TILES]), key=model.cycles))
+                few = [*ranked[:2], *sorted(ranked[:_TILES], key=model.cycles)[:2]]
+                tiled.append(min(map(self._toggled, dict.fromkeys(few)), key=model.cycles))
         tiled.sort(key=lambda choice: model.issue(choice) + model.cycles(choice) / 2)
         return min(map(self._improved, tiled[:_FINALISTS]), key=model.cycles, default=plain)
 
