@@ -51,7 +51,7 @@ class Summary(NamedTuple):
     steps: int
     touched: dict[Tensor, float]  # elements, with repeats
     symbolic: bool
-    peers: int | None
+    peers: float | None
 
 
 def _movers(index: tuple[Node, ...]) -> set[Label]:
@@ -73,7 +73,8 @@ def summary(cut: Cut) -> Summary:
         moves = {a: [a.data in labels for labels in movers] for a in loops}
         peers = [a for a in loops if a is not cut.axis and moves[a] == moves[cut.axis]]
         reused = sum(touched.get(t, 0) >= _REUSE * nominal_size(t) for t in nest.reads)
-        tiled = max(nominal_points(peers), 1) if reused > 1 else None
+        room = math.inf if all(moves[cut.axis]) else max(nominal_points(peers), 1)
+        tiled = room if reused > 1 else None
         _summaries[cut] = Summary(
             work(nest.writes, times), nominal_points(times), touched, symbolic, tiled
         )

@@ -18,7 +18,7 @@ _ENTRY = 6  # cycles to start a loop
 _FOLD = 10  # instructions to combine the lanes of a vector
 _MASK = 4  # instructions to make a mask from an index
 _UNALIGNED = 1.5  # loads, for a vector that may straddle two lines
-_EXPOSED = 0.3  # of the lesser of two costs, which the greater does not hide
+_EXPOSED = 0.3  # of the time to issue instructions, which the busiest port does not hide
 _CODE = 3000  # instructions that double a plan's cost: long code is slow to compile
 
 
@@ -73,17 +73,17 @@ class Model:
     def _cycles(self, choice: Choice) -> float:
         sketch, packed = self.sketch, choice.packed
         tiles = Tiles(choice.order, self.widths(choice), self._issues(choice).trips, choice.vector)
-        lesser, greater = sorted((self.issue(choice), waiting(sketch, tiles, packed, self.target)))
+        busy, idle = self.issue(choice), waiting(sketch, tiles, packed, self.target)
         copies = (self._copying(a, choice) for a in sketch.distinct_accesses if a.pattern in packed)
-        return greater + _EXPOSED * lesser + sum(copies)
+        return math.cbrt(busy**3 + idle**3) + sum(copies)  # the greater hides most of the lesser
 
     def _copying(self, access: Access, choice: Choice) -> float:
         loop = next(iter(choice.vector & access.free), None)
         tiled = [choice.unroll[other] for other in access.free if choice.unroll[other] > 1]
         width = min(tiled, default=4) if loop is None else min(self.sketch.steps[loop], self.lanes)
         straight = loop is not None and access.stride(loop) == 1
-        lines = access.item / LINE_BYTES * (2 + (access.combine not in (None, "set")))
-        return self.packing[access.pattern] * ((2 if straight else 8) / width + 4 * lines) + 100
+        lines = access.item / LINE_BYTES * (2 if access.combine is None else 3.5)
+        return self.packing[access.pattern] * ((2 if straight else 14) / width + 5 * lines) + 100
 
 
 class _Issue:
