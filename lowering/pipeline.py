@@ -7,7 +7,7 @@ from lowering.loops import Allocate, For, Program, descendants, tensors_in
 from lowering.schedule.passes import optimised, plain
 from lowering.statements.body import statements, with_memory
 from lowering.target import Target, host
-from te.ir.graph import checks_of, prune, sizes_of, stages_of, tensors_of
+from te.ir.graph import checks_of, prune, require_standalone, sizes_of, stages_of, tensors_of
 from te.ir.nodes import load, walk
 from te.ir.stages import Check, Nest, Stage, assign
 from te.tensor import Tensor, as_tensors
@@ -24,6 +24,7 @@ def lower(
     `optimize=False` gives plain, unfused, serial loops.
     """
     wanted, given = as_tensors(outputs, "The outputs"), as_tensors(inputs, "The inputs")
+    require_standalone(wanted)
     return lower_for(host() if optimize else None, wanted, given)
 
 

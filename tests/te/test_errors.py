@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import lowering
 import te
 
 n = te.var("n")
@@ -113,6 +114,7 @@ VALUE_ERRORS = [
     (lambda: te.iterate(2, lambda t, u: (u, u), [x]), "has 1 states, but its body returned 2"),
     (lambda: te.iterate(2, lambda t, u: a, [x]), "A state must keep its shape"),
     (lambda: run(kept_from_a_step()), "sin depends on a value from one step of te.iterate"),
+    (lambda: lowering.lower(kept_from_a_step(), [x]), "Return the value as one more state"),
     (lambda: run(z), "The placeholder z is needed, but was given no value"),
     (lambda: te.evaluate(x, {x: np.ones(5)}), "x has shape (4,), but got an array of shape (5,)"),
     (lambda: te.evaluate(x, {x: 1}), "x has 1 axes, shape (4,), but got an array of shape ()"),
