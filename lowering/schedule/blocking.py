@@ -16,13 +16,14 @@ from lowering.target import Target
 from te.index.domains import nominal, nominal_points
 from te.index.polynomial import Poly
 from te.ir import dtypes
-from te.ir.nodes import Label, Node, walk
+from te.ir.nodes import Label, Node, reads_data, walk
 from te.ir.work import joint_evaluations, nominal_size, work
 from te.tensor import Tensor
 
 _SIZES = sorted({m << e for m in (2, 3) for e in range(16)} | {1})
 _PLENTY = 1 << 24  # instructions that a region of unknown size is taken to have, at least
 _FAR, _NEAR = 1 / 12, 1 / 48  # cycles for a byte from beyond the level 2 cache, and from it
+_FRESH = 1 / 4  # cycles for each byte of scratch, which may have to be mapped
 _CALL = 40  # cycles to enter a stage
 _LAUNCH = 4000  # cycles to start and stop the threads
 _PREFETCH = 1024  # bytes read before a stream runs at full speed
@@ -30,7 +31,7 @@ _LATE = 0.1  # of a block, by which the last thread ends after the others
 _RAGGED = 1.03  # times the cost, where the last block is short
 _REUSE = 16  # reads of each element of two operands, from which a stage wants register tiles
 _TILE = 6  # rows of a block, with which such a stage runs at half speed
-_REVISITED = 1 / 8  # a summed tensor of unknown size is taken to be this small beside the rest
+_REVISITED = 1 / 8  # a scatter's target of unknown size is taken to be this small beside it
 _UNSURE = 0.05  # more cost for each doubling of a large block, as there may be few rows
 _MOST_COPIES = 8  # of a tensor whose size is unknown
 
@@ -132,8 +133,11 @@ class _Model:
         grown = self.scale if region.extent.op != "const" else 1
         self.rows = max(round(nominal(region.extent) * grown), 1)
         streams = _streams(region, self.scale)
+        writes = (write for cut in region.cuts for write in cut.nest.writes)
+        scattered = {write.tensor for write in writes if any(map(reads_data, write.index))}
         self.summed_bytes = sum(
-            streams[t].size * (1 if _is_fixed(t) else _REVISITED) for t in region.summed
+            streams[t].size * (_REVISITED if t in scattered and not _is_fixed(t) else 1)
+            for t in region.summed
         )
         self._sliced = {tensor: s for tensor, s in streams.items() if s.sliced}
         self._shared = [s for s in streams.values() if not s.sliced]
@@ -163,9 +167,8 @@ class _Model:
             cold, amount = tensor not in self._inner, min(stream.size, stream.touched)
             far = (cold + missing * (stream.users - cold)) * (1 + _PREFETCH / (stream.step * size))
             near = stream.users * min(footprint / l1, 1)
-            cycles += (
-                amount * (far * _FAR + near * _NEAR) + size / self.rows * amount * (not cold) / 4
-            )
+            faults = _FRESH * size / self.rows * (not cold)
+            cycles += amount * (far * _FAR + near * _NEAR + faults)
         rate = _NEAR if self._resident <= l2 / 2 else _FAR
         cycles += rate * sum(min(s.size * s.passes * blocks, s.touched) for s in self._shared)
         return cycles * (_RAGGED if self.rows % size else 1)
@@ -181,13 +184,17 @@ def best_blocking(region: Region, inner: Collection[Tensor], target: Target) -> 
     for size in {*(size for size in _SIZES if size < rows), rows, math.ceil(rows / cores)}:
         cycles, blocks = model.serial_cycles(size), math.ceil(rows / size)
         options.append(Blocking(cycles / model.scale, size))
-        if region.extent.op != "const" and model.work * size / rows > target.least_parallel_work:
-            cycles *= 1 + _UNSURE * math.log2(size)
         for copies in {min(count, blocks) for count in counts} if region.summed else {blocks}:
             if threaded and copies > 1:
                 turns = math.ceil(copies / cores) + _LATE
                 share = min(turns * math.ceil(blocks / copies) * size / rows, 1)
                 extra = 3 * copies * model.summed_bytes * _FAR / cores + _LAUNCH
                 options.append(Blocking((cycles * share + extra) / model.scale, size, True, copies))
-    eager = target.least_parallel_work == 0
-    return min(options, key=lambda option: (eager and not option.parallel, option))
+
+    def rank(option: Blocking) -> tuple[bool, float, Blocking]:
+        large = model.work * option.size / rows > target.least_parallel_work
+        unsure = _UNSURE * math.log2(option.size) * (large and region.extent.op != "const")
+        eager = target.least_parallel_work == 0
+        return eager and not option.parallel, option.cycles * (1 + unsure), option
+
+    return min(options, key=rank)

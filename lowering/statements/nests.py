@@ -27,8 +27,8 @@ from lowering.loops import (
 from lowering.statements.contraction import plus
 from te.accesses import path_guards
 from te.ir import dtypes
-from te.ir.nodes import TRUE, Node, walk
-from te.ir.primitives import conjoin, conjuncts, disjoin
+from te.ir.nodes import TRUE, Node, reads_data, walk
+from te.ir.primitives import PRIMITIVES, conjoin, conjuncts, disjoin
 from te.ir.reductions import SUM, Reduction
 from te.ir.stages import Write
 
@@ -114,6 +114,13 @@ class NestBuilder:
     def _is_testable(self, condition: Node) -> bool:
         return self._is_ready(condition) and not any(map(_is_loop, self._unknown([condition])))
 
+    def _is_brief(self, jobs: Sequence[_Job]) -> bool:
+        """Whether doing the work costs less than a branch that is often guessed wrong."""
+        nodes = self._unknown([node for job in jobs for node in job.operands])
+        has_loops = any(job.axes for job in jobs) or any(map(_is_loop, nodes))
+        steps = sum(PRIMITIVES[n.op].instructions if n.op in PRIMITIVES else 1 for n in nodes)
+        return not has_loops and steps <= _LARGEST_EXPRESSION
+
     def _run(self, jobs: Sequence[_Job]) -> Body:
         shared = set.intersection(*(set(conjuncts(job.guard)) for job in jobs))
         tests = [
@@ -121,6 +128,8 @@ class NestBuilder:
             for part in conjuncts(jobs[0].guard)
             if part in shared and not lane_of(part) and self._is_testable(part)
         ]
+        if any(map(reads_data, tests)) and self._is_brief(jobs):
+            tests = [part for part in tests if not reads_data(part)]
         if not tests:
             return self._in_waves(jobs)
         condition = conjoin(tests)
@@ -171,7 +180,11 @@ class NestBuilder:
         roots = [(r, job.guard if r in job.operands else TRUE) for job in jobs for r in job.roots]
         nested = set(walk(arg for node in nodes if _is_loop(node) for arg in node.args))
         return {
-            node: conjoin(filter(self._is_testable, conjuncts(guard)))
+            node: conjoin(
+                part
+                for part in conjuncts(guard)  # a test for NaN would hardly ever save the loop
+                if self._is_testable(part) and (part.op != "eq" or len(set(part.args)) > 1)
+            )
             for node, guard in path_guards(roots).items()
             if _is_loop(node) and node not in nested and node.data.arity == 1
         }
