@@ -15,12 +15,15 @@ from lowering.schedule.cuts import Cut, Region
 from lowering.schedule.reshaping import in_block
 from lowering.schedule.tree import Item, Loop, with_time_loops
 from te.index.polynomial import Poly
+from te.index.ranges import value_range
 from te.index.simplify import ceil_quotient, normal, simplify
 from te.ir import dtypes
-from te.ir.nodes import TRUE, Node, const, load, variable
-from te.ir.reductions import Fold, Reduction, combine, identity
+from te.ir.nodes import TRUE, Node, const, load, reads_data, variable
+from te.ir.reductions import LONGEST_FLOAT32_SUM, Fold, Reduction, combine, identity
 from te.ir.stages import Nest, Place, Write, assign, axes_for
 from te.tensor import Tensor
+
+_FEWEST_ROWS = 32  # of a block that repays a subtotal
 
 
 class Blocks:
@@ -51,6 +54,7 @@ class Blocks:
                     dtypes.computed_as(tensor.dtype),
                 )
                 self._copies[tensor] = Tensor(f"{tensor.name}_parts", shape, dtype)
+        self._subtotals = {t: t.like(f"{t.name}_block") for t in self._copies if self._is_busy(t)}
         self._start = number * blocking.size
         self._slices: dict[Tensor, Tensor] = {}
         for tensor in inner:
@@ -58,6 +62,20 @@ class Blocks:
                 shape = list(tensor.extents)
                 shape[region.owned[tensor]] = const(blocking.size)
                 self._slices[tensor] = Tensor(tensor.name, shape, tensor.dtype, tensor.axis_names)
+
+    def _is_busy(self, tensor: Tensor) -> bool:
+        """Whether an inner loop adds to it more often than float32 can bear, but not in one block.
+
+        Each block then has a subtotal, which keeps float64 out of that loop.
+        """
+        (size, copies), region = (self._blocking.size, self._blocking.copies), self._region
+        nests = [cut.nest for cut in region.cuts if tensor in cut.nest.outputs]
+        writes = [write for nest in nests for write in nest.writes]
+        shared = len(writes) > len(nests) and not any(nest.clocks for nest in nests)
+        regular = shared and not any(reads_data(at) for write in writes for at in write.index)
+        long = value_range(region.extent)[1] > copies * LONGEST_FLOAT32_SUM
+        summed = (tensor.dtype, region.summed[tensor]) == ("float32", "sum")
+        return summed and regular and long and _FEWEST_ROWS <= size <= LONGEST_FLOAT32_SUM
 
     def _fill_cut(self, tensor: Tensor) -> Cut | None:
         d, fill = self._region.owned.get(tensor), self._fills[tensor]
@@ -67,6 +85,8 @@ class Blocks:
         return Cut(whole, whole.trunk[d])
 
     def _place(self, tensor: Tensor, index: tuple[Node, ...]) -> Place:
+        if tensor in self._subtotals:
+            return self._subtotals[tensor], index
         if tensor in self._copies:
             return self._copies[tensor], (self._loops[0], *index)
         if tensor not in self._slices:
@@ -87,9 +107,15 @@ class Blocks:
             elif tensor not in self._copies:
                 before += alone(fill)
         body = with_time_loops([self._in_block(cut) for cut in (*cuts, *self._region.cuts)])
+        for tensor, subtotal in self._subtotals.items():
+            axes, copy = axes_for(tensor), self._copies[tensor]
+            zero = Write(subtotal, axes, axes, identity("sum", subtotal.dtype))
+            flush = Write(copy, axes, (self._loops[0], *axes), load(subtotal, axes), TRUE, "sum")
+            body = [Nest((zero,)), *body, Nest((flush,))]
         if self._copies:
             body = [*map(self._start_copy, self._copies), Loop(self._loops[1], tuple(body))]
-        loop = Loop(self._loops[0], tuple(body), False, parallel, tuple(self._slices.values()))
+        scratch = (*self._slices.values(), *self._subtotals.values())
+        loop = Loop(self._loops[0], tuple(body), False, parallel, scratch)
         after = [item for t in self._copies for item in alone(self._combined(t))]
         return [*before, loop, *after]
 

@@ -26,7 +26,7 @@ from te.tensor import Tensor
 _FARTHEST = 40  # units after the first of a region
 _MOST_STAGES = 32
 _ROUTINE_WORK = 64  # instructions for each element of a routine's operand
-_TOLERANCE = 1.02
+_TOLERANCES = (1.02, 1.5)  # of a loss on one stage, which later ones may make up for
 _SLIGHT = 0.15  # of a region's cycles: so small a stage may double, lest it hold back others
 
 
@@ -147,13 +147,16 @@ class Fuser:
     def _best_region(self, units: Sequence[_Unit]) -> tuple[Region | None, list[_Unit]]:
         best: tuple[float, Region | None, list[_Unit]] = (-math.inf, None, [])
         if not self._is_small(units[0]):
-            for seed in Region().extensions(units[0].options):
-                saving, region, members = self._grown(seed, units)
+            seeds = Region().extensions(units[0].options)
+            for seed, tolerance in itertools.product(seeds, _TOLERANCES):
+                saving, region, members = self._grown(seed, units, tolerance)
                 if saving > best[0]:
                     best = saving, region, members
         return best[1:]
 
-    def _grown(self, region: Region, units: Sequence[_Unit]) -> tuple[float, Region, list[_Unit]]:
+    def _grown(
+        self, region: Region, units: Sequence[_Unit], tolerance: float
+    ) -> tuple[float, Region, list[_Unit]]:
         """Add each later unit that gains by it. One that is left out holds back what needs it."""
         members, held = [units[0]], set[Tensor]()
         cycles = self._blocking(region, members).cycles
@@ -164,7 +167,7 @@ class Fuser:
                 options = [(self._blocking(r, [*members, unit]).cycles, r) for r in wider]
             together, wider_region = min(options, key=lambda o: o[0], default=(math.inf, region))
             alone = self._cycles_alone(unit) if options else 0
-            if together <= max((cycles + alone) * _TOLERANCE, cycles * (1 + _SLIGHT)):
+            if together <= max((cycles + alone) * tolerance, cycles * (1 + _SLIGHT)):
                 cycles, region = together, wider_region
                 members.append(unit)
             else:

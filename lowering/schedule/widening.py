@@ -17,7 +17,7 @@ from te.index.simplify import nonnegative, simplify
 from te.ir.nodes import FALSE, ONE, TRUE, ZERO, Node, load, loads, rewrite, variable, with_args
 from te.ir.primitives import apply, cast, conjoin
 from te.ir.reductions import LONGEST_FLOAT32_SUM
-from te.ir.stages import Nest, Write, assign
+from te.ir.stages import Nest, Write, assign, common_prefix
 from te.tensor import Tensor
 
 _CROWDED = 64  # mean additions for each element of a scatter, whose worst element has far more
@@ -25,12 +25,12 @@ _CROWDED = 64  # mean additions for each element of a scatter, whose worst eleme
 Schedule = Callable[[Nest], list[Item]]
 
 
-def _has_room(write: Write, outer: tuple[Node, ...]) -> Node:
+def _has_room(write: Write, outer: tuple[Node, ...], started: int) -> Node:
     """The condition on sizes under which float32 can bear the additions to each element.
 
     Where an index is no straight line, only the mean over the elements can be known.
     """
-    axes, room, listed = list(outer + write.axes), Poly.of(_CROWDED), list[Node]()
+    axes, room, listed = list(outer[started:] + write.axes), Poly.of(_CROWDED), list[Node]()
     for at, extent in zip(write.index, write.tensor.extents, strict=True):
         atoms = Poly.of(at).atoms()
         if all(atom.op in ("var", "size") or atom.free.issubset(outer) for atom in atoms):
@@ -57,13 +57,18 @@ def with_wide_totals(
 ) -> list[Item]:
     """`schedule` places the nest that rounds a total, for a result or a routine."""
     room: dict[Tensor, Node] = {}
+    started: dict[Tensor, tuple[Node, ...]] = {}  # the loops that set it afresh
 
     def note(nest: Nest, outer: tuple[Node, ...]) -> list[Item]:
         for write in nest.writes:
-            if write.combine == "sum" and write.tensor.dtype in ("float16", "float32"):
-                room[write.tensor] = conjoin(
-                    [room.get(write.tensor, TRUE), _has_room(write, outer)]
+            tensor = write.tensor
+            if write.combine == "set":
+                started[tensor] = outer
+            elif write.combine == "sum" and tensor.dtype in ("float16", "float32"):
+                enough = _has_room(
+                    write, outer, len(common_prefix([outer, started.get(tensor, ())]))
                 )
+                room[tensor] = conjoin([room.get(tensor, TRUE), enough])
         return []
 
     map_nests(items, note)
