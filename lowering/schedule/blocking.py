@@ -21,7 +21,8 @@ from te.ir.work import joint_evaluations, nominal_size, work
 from te.tensor import Tensor
 
 _SIZES = sorted({m << e for m in (2, 3) for e in range(16)} | {1})
-_PLENTY = 1 << 24  # instructions that a region of unknown size is taken to have, at least
+_PLENTY, _TYPICAL = 1 << 24, 1 << 26  # instructions that a region of unknown size is taken to have
+_FEWEST = 1 / 64  # of its nominal size
 _FAR, _NEAR = 1 / 12, 1 / 48  # cycles for a byte from beyond the level 2 cache, and from it
 _FRESH = 1 / 4  # cycles for each byte of scratch, which may have to be mapped
 _CALL = 40  # cycles to enter a stage
@@ -122,13 +123,15 @@ def _is_fixed(tensor: Tensor) -> bool:
 
 
 class _Model:
-    """A region of unknown size is scaled up until it has plenty of work."""
+    """A region of unknown size is scaled to a typical amount of work."""
 
     def __init__(self, region: Region, inner: Collection[Tensor], target: Target) -> None:
         self._inner, self._target = inner, target
         self._parts = [summary(cut) for cut in region.cuts]
         total = max(sum(part.work for part in self._parts), 1)
-        self.scale = max(1, _PLENTY / total) if any(p.symbolic for p in self._parts) else 1
+        least = _FEWEST if region.extent.op == "const" else 1
+        typical = max(_PLENTY / total, min(_TYPICAL / total, 1), least)
+        self.scale = typical if any(part.symbolic for part in self._parts) else 1
         self.work = total * self.scale
         grown = self.scale if region.extent.op != "const" else 1
         self.rows = max(round(nominal(region.extent) * grown), 1)
