@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import lowering
+from lowering.cost.timing.machine import machine
 from lowering.runtime.arrays import Array
 from perf_reports import publishing
 from perf_reports.benchmark.measuring import call_times
@@ -81,6 +82,7 @@ def measured(trials: Sequence[Trial], seconds: float = _SECONDS) -> list[Row]:
     """The kernels take turns, so that a busy moment spoils none."""
     with ThreadPoolExecutor(2) as pool:
         kernels = list(pool.map(lambda t: lowering.Kernel(t.program, False, True), trials))
+    machine(afresh=True)
     predictions = list(map(lowering.predict_time, kernels))
     steps = [functools.partial(k, *trial.arrays) for k, trial in zip(kernels, trials, strict=True)]
     rounds = [[min(call_times(step, seconds)) for step in steps] for _ in range(_ROUNDS)]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from typing import NamedTuple
 
 from lowering.cost import formula
 from lowering.cost.constraints import TooHard, independent_groups
@@ -27,6 +28,8 @@ from te.ir.primitives import conjuncts
 # thousands of tangled guards is still counted quickly.
 _MOST_STEPS, _FEWEST_STEPS = 3000, 100
 _MOST_ATOMS = 200  # in a formula, past which a simple bound is of more use
+# Shortening is slow, so it ends once formulas have had this many atoms beyond their first few.
+_MOST_TANGLES, _PLAIN_ATOMS = 100, 8
 
 Subscript = tuple[Node, Node]  # an index, and the extent that it must stay below
 
@@ -69,7 +72,7 @@ class PointCounter:
         self._sizes = sizes
         self._extents = Intervals(sizes)
         self._counted: dict[object, Count] = {}
-        self._steps = _MOST_STEPS
+        self._steps, self._tangles = _MOST_STEPS, 0
 
     def points(
         self,
@@ -132,24 +135,38 @@ class PointCounter:
         slacks = [slack for test in tests for slack in intervals.slacks(test)]
         factors = tuple(map(intervals.most, weights))
         for kept in (slacks, list(filter(is_linear, slacks)), []):
-            total = _solved(Sum((*bounds, *kept), factors), self._steps)
-            if total is not None:
+            if solution := _solved(Sum((*bounds, *kept), factors), self._steps):
+                total = self._shortened(solution)
                 return Count(total, (exact and kept is slacks) or not total)
             self._steps = max(self._steps * 2 // 3, _FEWEST_STEPS)
         lengths = [_most_trips(axis, axes, self._extents, subscripts).value for axis in axes]
         lengths += map(self._extents.most, weights)
         return Count(product(maximum(length, formula.ZERO) for length in lengths), False)
 
+    def _shortened(self, total: _Solution) -> Formula:
+        if total.is_short or self._tangles > _MOST_TANGLES:
+            return total.formula
+        self._tangles += max(len(total.formula.all_atoms) - _PLAIN_ATOMS, 0)
+        return _shortest(total.formula)
+
+
+class _Solution(NamedTuple):
+    formula: Formula
+    is_short: bool
+
+
+_shortest = lru_cache(maxsize=4096)(shortest)
+
 
 @lru_cache(maxsize=4096)
-def _solved(problem: Sum, steps: int) -> Formula | None:
+def _solved(problem: Sum, steps: int) -> _Solution | None:
     try:
         if (total := by_residue(problem, steps)) is not None:
-            return total
+            return _Solution(total, True)
         total = closed_form(problem, steps)
     except TooHard:
         return None
-    return shortest(total) if len(total.all_atoms) <= _MOST_ATOMS else None
+    return _Solution(total, False) if len(total.all_atoms) <= _MOST_ATOMS else None
 
 
 def _most_trips(

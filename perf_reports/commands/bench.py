@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
         progress.update(task, total=race.job_count(len(workloads)))
         rows, tiny = [race.row(workload) for workload in workloads], race.tiny_row()
-    limits = machine() if any(row.details for row in rows) else None
+    limits = machine(afresh=True) if any(row.details for row in rows) else None
     for row in rows:
         row.details |= roofline(row, limits) if limits and row.details else {}
     faults = [printable(fault) for row in (*rows, tiny) for fault in row.faults]

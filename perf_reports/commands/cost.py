@@ -11,6 +11,7 @@ import json
 import math
 from pathlib import Path
 
+from lowering.cost.timing.machine import machine
 from perf_reports.costing.breakdown import HEADINGS, Breakdown
 from perf_reports.costing.subject import Subject
 from perf_reports.errors import UsageError, one_line, printable
@@ -29,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--forward", action="store_true", help="leave out the gradient")
     add("--measure", action="store_true", help="also compile the kernel and time it")
+    add("--calibrate", action="store_true", help="measure this machine again first")
     add(
         "--json",
         metavar="FILE",
@@ -50,6 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     case, traced = operator_from(arguments)
     try:
+        machine(afresh=arguments.calibrate)
         breakdown = Breakdown(Subject(case, traced, not arguments.forward), traced.sizes)
         if arguments.measure:
             _require_measurable(breakdown)

@@ -102,7 +102,7 @@ class Breakdown:
         return max(self.stages, key=lambda row: row.seconds, default=None)
 
     def rows(self) -> Iterator[list[str]]:
-        for group in self.groups:
+        for group in (group for group in self.groups if group.seconds):  # others do not run
             fused = len(group.members) > 1
             if fused:
                 yield self._cells(group.counts.name, group, group.seconds)

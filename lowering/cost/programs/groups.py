@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lowering.cost.estimate import Part, PerformanceEstimate, summarise
-from lowering.cost.formula import minimum
+from lowering.cost.formula import ONE, minimum
 from lowering.cost.identities import collapsed
 from lowering.cost.points import Count
 from lowering.cost.programs.runs import RunCounter
@@ -80,13 +80,14 @@ class _Estimator:
         self._program, self._counter = program, RunCounter(sizes)
         self._bytes, self._elements = Peak(), Peak()
         self._stored: set[Tensor] = set()
+        self._held: dict[Tensor, Count] = {}
 
     def estimate(self) -> PerformanceEstimate:
         root, members, parts = scopes_of(self._program), [], list[Part]()
-        self._hold(self._program.results)
+        self._hold(self._program.results, {})
         for position, statement in enumerate(root.body):
             if isinstance(statement, Allocate):
-                self._hold([statement.tensor])
+                self._hold([statement.tensor], {})
             elif isinstance(statement, Free):
                 self._release([statement.tensor])
             elif units := list(units_at(root, position)):
@@ -106,15 +107,21 @@ class _Estimator:
     def _size(self, tensor: Tensor) -> Count:
         return self._counter.points.elements(tensor.extents)
 
-    def _hold(self, tensors: Iterable[Tensor]) -> None:
+    def _hold(self, tensors: Iterable[Tensor], homes: Mapping[Tensor, Scope]) -> None:
         for tensor in tensors:
-            self._elements.allocate(self._size(tensor), 1)
-            self._bytes.allocate(self._size(tensor), ITEM_SIZE[tensor.dtype])
+            size = self._size(tensor)
+            if tensor in homes and (outer := homes[tensor].parent):  # the loop may not be reached
+                reached = self._counter.runs(outer)
+                size *= Count(minimum(collapsed(reached.value), ONE), reached.exact)
+            self._held[tensor] = size
+            self._elements.allocate(size, 1)
+            self._bytes.allocate(size, ITEM_SIZE[tensor.dtype])
 
     def _release(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
-            self._elements.release(self._size(tensor), 1)
-            self._bytes.release(self._size(tensor), ITEM_SIZE[tensor.dtype])
+            size = self._held.pop(tensor)
+            self._elements.release(size, 1)
+            self._bytes.release(size, ITEM_SIZE[tensor.dtype])
 
     def _group(self, units: list[Unit], number: int) -> tuple[Part, list[Part]]:
         """Its traffic leaves out its own scratch, and what it reads only after writing it."""
@@ -129,7 +136,7 @@ class _Estimator:
             ]
             written.update(unit.written)
             charges = [*self._charges(unit), *self._traffic(accesses, homes)]
-            self._hold(homes)
+            self._hold(homes, homes)
             stages.append(Part(unit.name, _collapsed(Work.of(charges)), self._bytes.held()))
             self._release(homes)
         work = Work.sum(stage.work for stage in stages)
@@ -146,7 +153,8 @@ class _Estimator:
         if isinstance(call, Call):
             steps = routine_iterations(call.routine, call.parameters, counter.points)
             yield "iterations", counter.runs(unit.outer) * steps
-            yield from (("loads", n) for _, writes, n in self._accesses(unit) if not writes)
+            operands = Count.sum(n for _, writes, n in self._accesses(unit) if not writes)
+            yield "loads", Count.bound(operands.value) + counter.runs(unit.outer) * steps
         yield from (("memory", self._size(t)) for t in unit.written if t not in self._stored)
         self._stored.update(unit.written)
 

@@ -88,7 +88,7 @@ class Ports:
 
     def _operation(self, operation: Operation) -> None:
         node, lanes = operation.node, lanes_of(operation.node)
-        op, registers = node.op, max(self._registers(n.dtype, lanes) for n in (node, node.args[-1]))
+        op, registers = node.op, max(self._registers(n.dtype, lanes) for n in (node, node.args[0]))
         if op in ("load", "load_if"):
             index = node.args[op == "load_if" :]
             self._access("load", node.data, place_of(node.data, index), lanes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import mmap
 import os
@@ -70,13 +69,18 @@ class Machine:
         return 1 / self.access_seconds("read", working_set, self.threads)
 
 
-def machine() -> Machine:
-    """The first call on a machine takes a few seconds."""
-    return _machine(Compiler.find().identity())
+_machines: dict[str, Machine] = {}
 
 
-@functools.cache
-def _machine(compiler: str) -> Machine:
+def machine(afresh: bool = False) -> Machine:
+    """It takes a few seconds the first time on a machine, and whenever it is measured `afresh`."""
+    compiler = Compiler.find().identity()
+    if afresh or compiler not in _machines:
+        _machines[compiler] = _machine(compiler, afresh)
+    return _machines[compiler]
+
+
+def _machine(compiler: str, afresh: bool) -> Machine:
     width = host().vector_bytes
     table = probes.instruction_probes(width) | probes.memory_probes(width)
     source = probes.source_of(list(table.values()), width)
@@ -86,7 +90,7 @@ def _machine(compiler: str) -> Machine:
     threads = library.default_threads()
     settings = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
     name = f"{cache.key_of(source, compiler, cpu_identity(), repr((threads, settings)))}.json"
-    if stored := cache.read(name):
+    if not afresh and (stored := cache.read(name)):
         return Machine(**json.loads(stored))
     measured = _Calibration(library.probe, table, threads).machine()
     if measured.seconds["fork"] < _SLOWEST_FORK:

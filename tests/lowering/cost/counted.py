@@ -1,12 +1,10 @@
 """Estimates of loop programs, held against the counters of their counting builds."""
 
-import numpy as np
 import sympy
 
 import lowering
-from autodiff.runtime.comparison import Pullback
-from autodiff.runtime.draws import draw
 from lowering.cost.programs.counting import CountingKernel
+from perf_reports.costing.subject import Subject
 
 
 def assert_agrees(estimate, counts, sizes=None):
@@ -28,9 +26,13 @@ def checked(program, arrays, sizes=None):
 
 def checked_case(case):
     """That of an operator together with its gradient."""
-    traced, rng = case.trace(), np.random.default_rng(0)
-    derived = Pullback.of(traced.outputs, traced.varied)
-    arrays = [draw(tensor, traced.ranges[tensor], traced.sizes, rng) for tensor in traced.inputs]
-    arrays += derived.draw_heads(traced.sizes, rng).values()
-    results, inputs = [*traced.outputs, *derived.gradients], [*traced.inputs, *derived.heads]
-    return checked(lowering.lower(results, inputs), arrays, traced.sizes)
+    subject = Subject(case, case.trace())
+    return checked(subject.program, subject.arrays(), subject.traced.sizes)
+
+
+def checked_apart(case):
+    """That of an operator, and that of its gradient if it has one."""
+    subject = Subject(case, case.trace())
+    inputs, arrays = list(subject.program.inputs), subject.arrays()
+    parts = filter(None, (subject.derived.outputs, subject.derived.gradients))
+    return [checked(lowering.lower(part, inputs), arrays, subject.traced.sizes) for part in parts]
