@@ -1,8 +1,8 @@
 """Tensor expressions: define operators element by element."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from te import ops
 from te.define import compute, placeholder, scatter, var
 from te.expr import Expr
 from te.functions import (
@@ -43,6 +43,7 @@ from te.functions import (
 from te.ir.interpreter import evaluate
 from te.ir.printer import pretty_tensors as _pretty_tensors
 from te.ir.rules import custom_gradient
+from te.lazy import on_first_use
 from te.recurrence import iterate, scan
 from te.reducers import (
     argmax,
@@ -59,6 +60,11 @@ from te.reducers import (
 )
 from te.tensor import Tensor
 from te.tensor import as_tensors as _as_tensors
+
+if TYPE_CHECKING:
+    from te import ops
+else:
+    __getattr__ = on_first_use(globals(), {"ops": "te.ops"})
 
 __all__ = [
     "Expr", "Tensor", "abs", "acos", "all", "any", "argmax", "argmin", "asin", "atan", "atan2",

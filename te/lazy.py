@@ -1,0 +1,21 @@
+"""Import a package's larger parts on first use. Most programs need few, and all pay to start."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def on_first_use(package: dict[str, Any], homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A module's `__getattr__`. `homes` names the module that has, or is, each attribute."""
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+        home = importlib.import_module(homes[name])
+        package[name] = (
+            home if homes[name] == f"{package['__name__']}.{name}" else getattr(home, name)
+        )
+        return package[name]
+
+    package["__dir__"] = lambda: sorted({*package, *homes})
+    return find
