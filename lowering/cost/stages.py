@@ -6,6 +6,7 @@ from functools import cached_property
 
 from lowering.cost.estimate import Part, PerformanceEstimate, summarise
 from lowering.cost.formula import minimum
+from lowering.cost.identities import collapsed
 from lowering.cost.placement import Body, Condition, place
 from lowering.cost.points import Count, PointCounter, Subscript, has_data_bounds
 from lowering.cost.work import Peak, Work, lines_of
@@ -151,7 +152,7 @@ class _NestCounter:
             if not any(_is_whole(tensor, index) for index in distinct):
                 loops = [in_order({var for i in index for var in i.free}) for index in distinct]
                 accesses = Count.sum(map(self._counter.points, loops))
-                moved = Count(minimum(moved.value, accesses.value), accesses.exact)
+                moved = Count(collapsed(minimum(moved.value, accesses.value)), accesses.exact)
             by_data = any(reads_data(i) for index in distinct for i in index)
             moved = Count.bound(moved.value) if by_data else moved
             yield "bytes_moved", moved * ITEM_SIZE[tensor.dtype]

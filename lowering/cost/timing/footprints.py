@@ -1,6 +1,8 @@
 """The memory that a block touches within each of its loops, found by sampling its indices."""
 
 import itertools
+import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +17,7 @@ from te.ir.nodes import Node, walk
 from te.ir.primitives import PRIMITIVES
 from te.tensor import Tensor
 
+_PAGE_BYTES = 4096
 _MOST_FOLLOWED = 32  # runs that a prefetcher keeps track of
 
 
@@ -54,6 +57,13 @@ class Stream:
             else:
                 pieces *= count
         return min(pieces * _covered(sorted(offsets), max(run, LINE_BYTES)), max(reach, LINE_BYTES))
+
+    def crowding(self, trips: Sequence[float], depth: int) -> float:
+        """Lines a page apart compete for one set of a cache, as if the pages were read whole."""
+        loops = [self.lanes, *zip(self.strides[depth:], trips[depth:], strict=True)]
+        rivals = max(Counter(start % _PAGE_BYTES for start in self.starts).values())
+        steps = (count for stride, count in loops if stride and stride % _PAGE_BYTES == 0)
+        return _PAGE_BYTES * rivals * math.prod(steps)
 
     def run(self, trips: Sequence[float]) -> float:
         """The bytes that it goes through in order, which is what a prefetcher can follow."""

@@ -15,7 +15,7 @@ from lowering.loops import Accumulate, For, If, Store, folds_lanes
 from te.index.polynomial import Poly
 from te.ir import dtypes
 from te.ir.nodes import TRUE, Node, walk
-from te.ir.primitives import PRIMITIVES
+from te.ir.primitives import PRIMITIVES, conjuncts
 from te.tensor import Tensor
 
 # What the micro-benchmarks do not measure, in round figures for recent cores.
@@ -41,6 +41,7 @@ class Ports:
             self._operation(operation)
         for sink in scope.sinks:
             self._sink(sink)
+        self._masks()
         for inner in scope.inner.values():
             self._issue("scalar", 2)
             if isinstance(inner.head, For):
@@ -77,6 +78,19 @@ class Ports:
 
     def _issue(self, port: str, count: float) -> None:
         self._used[port] += count
+
+    def _masks(self) -> None:
+        """A test on indices is made in its own loop, and a mask is fetched for each access."""
+        scope = self._scope
+        guards = [node.args[0] for node, _ in scope.operations if node.op in ("load_if", "select")]
+        guards += [sink.statement.guard for sink in scope.sinks]
+        guards = [guard for guard in guards if guard is not TRUE and is_of_indices(guard)]
+        self._issue("any", sum(lanes_of(guard) > 1 for guard in guards))
+        self._issue("scalar", sum(lanes_of(guard) == 1 for guard in guards))
+        for test in {test for guard in guards for test in conjuncts(guard)}:
+            if scope.axes and scope.axes[-1] in test.free:
+                self._issue("scalar", 2)
+                self._issue("any", 2 * (lanes_of(test) > 1))
 
     def _registers(self, dtype: str, lanes: int) -> float:
         size = 4 if dtype == "bool" else dtypes.ITEM_SIZE[dtype]
@@ -118,11 +132,8 @@ class Ports:
         elif stride == 2 and port == "load":
             for each in ("load", "load", "split load", "any"):
                 self._issue(each, registers)
-        elif port == "load":
-            self._whole("gather", lanes)
         else:
-            self._issue("store", lanes)
-            self._issue("any", lanes)
+            self._whole("gather" if port == "load" else "strided store", lanes)
 
     def _sink(self, sink: Sink) -> None:
         statement, lanes = sink.statement, lanes_of(sink.lane) if sink.lane else 1

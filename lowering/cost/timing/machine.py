@@ -18,7 +18,7 @@ import numpy as np
 import te
 from lowering.cost.timing import probes
 from lowering.runtime import cache
-from lowering.runtime.arrays import aligned_empty
+from lowering.runtime.arrays import LEAST_ALIGNED_BYTES, aligned_empty
 from lowering.runtime.compiler import Compiler, compile_library
 from lowering.runtime.host import cpu_identity
 from lowering.runtime.kernel import build
@@ -28,6 +28,7 @@ from lowering.target import host
 WORKING_SETS = tuple(2**power for power in range(14, 29))  # bytes
 _PATTERNS = ("read", "write", "random")
 _SETTINGS = ("MALLOC_", "OMP_", "GOMP_")  # of the environment, which change what is measured
+_FORMAT = 1
 _ROUNDS = 5  # spread over the whole calibration, so that a busy moment spoils no figure
 _SAMPLE_SECONDS = 2e-4
 _SLOWEST_FORK = 2e-4  # seconds, past which threads must have waited for a core
@@ -89,7 +90,9 @@ def _machine(compiler: str, afresh: bool) -> Machine:
     )
     threads = library.default_threads()
     settings = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
-    name = f"{cache.key_of(source, compiler, cpu_identity(), repr((threads, settings)))}.json"
+    name = (
+        f"{cache.key_of(source, compiler, cpu_identity(), repr((_FORMAT, threads, settings)))}.json"
+    )
     if not afresh and (stored := cache.read(name)):
         return Machine(**json.loads(stored))
     measured = _Calibration(library.probe, table, threads).machine()
@@ -124,9 +127,10 @@ class _Calibration:
             "fresh result": _fresh_result_seconds,
         }
         timers["fresh scratch"] = self._timer("fresh scratch", self._memory, 1)
-        timers["fork"] = self._timer("fork", self._memory, threads)
+        timers["aligned result"] = _aligning_seconds
+        timers["fork"] = self._timer("fork", self._memory[:1024], threads)
         for team in dict.fromkeys((1, threads)):
-            timers["busy", team] = self._timer("busy", self._memory, team)
+            timers["busy", team] = self._timer("busy", self._memory[:1024], team)
             for size in WORKING_SETS:
                 for pattern in _PATTERNS:
                     part = self._memory[: size // 4]
@@ -186,6 +190,11 @@ def _call_timer(results: int) -> Callable[[], float]:
     kernel = build([x + 1 for x in inputs], inputs)
     arrays = [np.ones(1, "float32") for _ in inputs]
     return lambda: min(timeit.repeat(lambda: kernel(*arrays), number=50, repeat=3)) / 50
+
+
+def _aligning_seconds() -> float:
+    shape, dtype = (LEAST_ALIGNED_BYTES,), np.dtype("uint8")
+    return min(timeit.repeat(lambda: aligned_empty(shape, dtype), number=50, repeat=3)) / 50
 
 
 def _fresh_result_seconds() -> float:

@@ -14,6 +14,7 @@ from lowering.cost.timing.machine import Machine
 from lowering.cost.timing.probes import FRESH_BYTES
 from lowering.cost.timing.traffic import Traffic
 from lowering.loops import Call, For, Program
+from lowering.runtime.arrays import LEAST_ALIGNED_BYTES
 from te.ir.dtypes import ITEM_SIZE
 from te.tensor import Tensor
 
@@ -137,6 +138,8 @@ class _Model:
         loops = (scope for scope in self._root.inward() if self._team(scope) > 1)
         forks = sum(self._runs(loop.parent) for loop in loops if loop.parent)
         allocations = len(program.scratch) * _ALLOCATION_CYCLES * seconds["cycle"]
+        large = sum(self._bytes(tensor) >= LEAST_ALIGNED_BYTES for tensor in program.results)
+        call += large * seconds["aligned result"]
         return call + forks * seconds["fork"] + allocations + self._page_faults()
 
     def _page_faults(self) -> float:

@@ -80,6 +80,7 @@ def instruction_probes(vector_bytes: int) -> dict[str, Probe]:
         "store": touched(0, "{} = c;"),
         "split store": touched(1, "{} = c;"),
         "gather": along_row(f"tg_store_{v}({out}, tg_gather_{v}(p + i, {offsets}));"),
+        "strided store": along_row(f"tg_store_strided_{v}({out}, 3, {load('i')});"),
         "scatter": along_row(scattered),
         "fold": along_row(f"*({out}) = tg_reduce_sum_{v}({load('i')});"),
         "transpose": along_row(f"{rows} tg_transpose_{v}(rows); {columns}", lanes),

@@ -6,6 +6,7 @@ all that a step touches. The rest are new to that loop, and the loop around it i
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from lowering.cost.programs.groups import Unit
 from lowering.cost.programs.scopes import Scope
@@ -14,6 +15,25 @@ from lowering.cost.timing.machine import WORKING_SETS, Machine
 from lowering.loops import For
 from lowering.target import LINE_BYTES
 from te.tensor import Tensor
+
+Price = Callable[[str, float], float]  # of a pattern of access, by the working set
+
+
+class _Level(NamedTuple):
+    """A stream in one run of a loop's body. Streams before it have touched `earlier` bytes."""
+
+    scope: Scope
+    footprint: float
+    crowding: float
+    earlier: float
+
+
+class _Walk(NamedTuple):
+    """`levels` go from the innermost loop out to the whole program."""
+
+    stream: Stream
+    levels: list[_Level]
+    run: float
 
 
 class Traffic:
@@ -27,34 +47,22 @@ class Traffic:
         size: Callable[[Tensor], float],
     ) -> None:
         self._runs, self._size = runs, size
-        self._streams = {unit: streams_of(unit.scopes, sizes) for unit in units}
-        self._footprints: dict[Stream, list[tuple[Scope, float]]] = {}
-        # For one run of each scope, the bytes of each tensor that the streams so far have touched.
-        self._touched: dict[Scope, dict[Tensor, float]] = {}
-        self._earlier: dict[Stream, list[float]] = {}
-        self._run_lengths: dict[Stream, float] = {}
-        for streams in self._streams.values():
-            for stream in streams:
-                self._note(stream)
+        self._touched: dict[Scope, dict[Tensor, float]] = {}  # bytes, in one run
+        self._walks = {u: list(map(self._walk, streams_of(u.scopes, sizes))) for u in units}
         self._working_sets = {scope: sum(t.values()) for scope, t in self._touched.items()}
 
-    def _note(self, stream: Stream) -> None:
+    def _walk(self, stream: Stream) -> _Walk:
         scopes = [s for s in stream.scope.outward() if isinstance(s.head, For) or not s.head][::-1]
-        trips = [self._runs(s) / max(self._runs(s.parent), 1) for s in scopes[1:] if s.parent]
-        self._run_lengths[stream] = stream.run(trips)
-        whole = max(self._size(stream.tensor), 1)
-        levels = [
-            (scope, min(stream.footprint(trips, depth), whole))
-            for depth, scope in enumerate(scopes)
-        ]
-        self._footprints[stream], self._earlier[stream] = levels[::-1], []
-        for scope, footprint in levels[::-1]:
+        trips = [self._runs(s) / max(self._runs(s.parent), 1) for s in scopes if s.parent]
+        whole, levels = max(self._size(stream.tensor), 1), []
+        for depth, scope in enumerate(scopes):
+            footprint = min(stream.footprint(trips, depth), whole)
             touched = self._touched.setdefault(scope, {})
-            reach = min(whole, self._runs(stream.scope) / max(self._runs(scope), 1) * footprint)
-            self._earlier[stream].append(touched.get(stream.tensor, 0))
-            touched[stream.tensor] = max(
-                touched.get(stream.tensor, 0), reach if stream.scattered else footprint
-            )
+            earlier = touched.get(stream.tensor, 0)
+            levels.append(_Level(scope, footprint, stream.crowding(trips, depth), earlier))
+            visits = math.prod(trips[depth:]) if stream.scattered else 1
+            touched[stream.tensor] = max(earlier, min(footprint * visits, whole))
+        return _Walk(stream, levels[::-1], stream.run(trips))
 
     def seconds(self, unit: Unit, machine: Machine, threads: float) -> float:
         def price(pattern: str, working_set: float) -> float:
@@ -62,33 +70,27 @@ class Traffic:
                 return 0  # the core's own loads and stores cover the first level
             return machine.access_seconds(pattern, working_set, threads)
 
-        streams = self._streams[unit]
-        scattered = [s for s in streams if s.scattered]
-        tables = sum(map(self._size, {stream.tensor for stream in scattered}))
-        lines = sum(self._lines(stream) for stream in scattered if not self._earlier[stream][0])
-        ordered = (self._in_order(s, price, threads) for s in streams if not s.scattered)
-        return lines * price("random", tables) + sum(ordered)
+        walks = self._walks[unit]
+        scattered = [walk for walk in walks if walk.stream.scattered]
+        tables = sum(map(self._size, {walk.stream.tensor for walk in scattered}))
+        ordered = (self._in_order(w, price, threads) for w in walks if not w.stream.scattered)
+        return sum(map(self._lines, scattered)) * price("random", tables) + sum(ordered)
 
-    def _lines(self, stream: Stream) -> float:
-        (_, footprint), (stride, lanes) = self._footprints[stream][0], stream.lanes
-        return (
-            self._runs(stream.scope) * math.ceil(footprint / LINE_BYTES) * (1 if stride else lanes)
-        )
+    def _lines(self, walk: _Walk) -> float:
+        """A second access to a tensor in one step is taken to be near the first."""
+        step, (stride, lanes) = walk.levels[0], walk.stream.lanes
+        lines = math.ceil(step.footprint / LINE_BYTES) * (1 if stride else lanes)
+        return 0 if step.earlier else self._runs(step.scope) * lines
 
-    def _in_order(
-        self, stream: Stream, price: Callable[[str, float], float], threads: float
-    ) -> float:
-        def cost(pattern: str, scope: Scope) -> float:
-            """Within a parallel loop, each thread has a working set of its own."""
-            return price(pattern, self._working_sets[scope] * (threads if scope.head else 1))
-
-        levels, pattern = self._footprints[stream], "write" if stream.writes else "read"
-        moved = [footprint * self._runs(scope) for scope, footprint in levels]
+    def _in_order(self, walk: _Walk, price: Price, threads: float) -> float:
+        pattern = "write" if walk.stream.writes else "read"
+        moved = [level.footprint * self._runs(level.scope) for level in walk.levels]
         seconds, left = 0.0, moved[0]
-        for at, (scope, footprint) in enumerate(levels):
-            unseen = max(1 - self._earlier[stream][at] / footprint, 0)
-            new = min(left, moved[at] * unseen, moved[at + 1]) if scope.head else 0
-            jumps = cost("random", scope) / self._run_lengths[stream]
-            seconds += (left - new) * (cost(pattern, scope) + jumps)
-            left = new
+        for level, inner, outer in zip(walk.levels, moved, [*moved[1:], 0], strict=True):
+            new = min(left, inner * max(1 - level.earlier / level.footprint, 0), outer)
+            # Within a loop, each thread has a working set of its own.
+            working_set = max(self._working_sets[level.scope], level.crowding)
+            working_set *= threads if level.scope.head else 1
+            each = price(pattern, working_set) + price("random", working_set) / walk.run
+            seconds, left = seconds + (left - new) * each, new
         return seconds

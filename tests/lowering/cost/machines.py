@@ -18,7 +18,14 @@ def _curves(threads):
 _CYCLES = dict.fromkeys(probes.instruction_probes(4 * LANES), 10) | {
     **{"cycle": 1, "multiply": 0.5, "add": 0.5, "any": 0.33, "load": 0.5, "store": 1},
     **{"split load": 1, "split store": 2, "multiply latency": 4, "add latency": 4},
-    **{"call": 6000, "wide call": 9000, "fork": 6000, "fresh result": 0, "fresh scratch": 0},
+    **{
+        "call": 6000,
+        "wide call": 9000,
+        "fork": 6000,
+        "aligned result": 0,
+        "fresh result": 0,
+        "fresh scratch": 0,
+    },
 }
 IMAGINARY = Machine(
     4 * LANES, 4, 4.0, {name: n * CYCLE for name, n in _CYCLES.items()}, _curves(1), _curves(4)
