@@ -47,16 +47,16 @@ TG_INLINE V FN(half_exp)(V x) {
     return FN(scale)(FN(exp_reduced)(parts.r), parts.n - K(1));
 }
 
-TG_INLINE V FN(exp)(V x) {
+TG_MATH V FN(exp)(V x) {
     return FN(exp_in_range)(FN(at_least)(UNDERFLOW, FN(at_most)(OVERFLOW, x)));
 }
 
-TG_INLINE V FN(sigmoid)(V x) {
+TG_MATH V FN(sigmoid)(V x) {
     V decay = FN(exp_decay)(x);
     return BLEND(LT(x, K(0)), decay, K(1)) / (K(1) + decay);
 }
 
-TG_INLINE V FN(tanh)(V x) {
+TG_MATH V FN(tanh)(V x) {
     V t = FN(expm1_in_range)(FN(at_most)(SATURATION, FN(abs)(x + x)));
     return FN(flip_sign)(t / (t + K(2)), FN(bits)(x));
 }

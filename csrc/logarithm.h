@@ -34,7 +34,7 @@ TG_INLINE V FN(log_join)(V n, V rest) {
     return FMA(n, K(TABLE(LN2)[0]), FMA(n, K(TABLE(LN2)[1]), rest));
 }
 
-TG_INLINE V FN(log)(V x) {
+TG_MATH V FN(log)(V x) {
     FN(log_parts) parts = FN(log_reduce)(x);
     return FN(log_special)(x, FN(log_join)(parts.n, parts.rest));
 }

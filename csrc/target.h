@@ -25,6 +25,14 @@
 
 #define TG_INLINE static inline __attribute__((always_inline, unused))
 #define TG_FUNCTION static inline __attribute__((unused))
+#define TG_APART static __attribute__((noinline, unused))
+
+/* A kernel with very many calls defines TG_CALL_MATH: inlining them all would take minutes. */
+#ifdef TG_CALL_MATH
+#define TG_MATH TG_APART
+#else
+#define TG_MATH TG_INLINE
+#endif
 
 /* A loop over lanes or registers, which must vanish for its vectors to stay in registers. */
 #ifdef __clang__

@@ -63,9 +63,9 @@ def _constant(node: Node) -> Text:
         special = "NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY"
         cast = "(double)" * (dtype == "float64")
         return finite if math.isfinite(value) else cast + special, _UNARY
-    if value == -(2**63):
-        return "INT64_MIN", _ATOM
-    suffix = {"uint32": "u", "uint64": "ull"}.get(dtype, "ll" * (abs(value) >= 2**31 - 1))
+    if dtype in ("int32", "int64") and value == dtypes.LIMITS[dtype][0]:
+        return f"{dtype.upper()}_MIN", _ATOM
+    suffix = {"uint32": "u", "uint64": "ull"}.get(dtype, "ll" * (abs(value) >= 2**31))
     return f"{value}{suffix}", _UNARY
 
 

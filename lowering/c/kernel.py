@@ -4,9 +4,20 @@ from lowering import loops
 from lowering.c.expressions import place_of
 from lowering.c.statements import Line, Statements, indented, without_unused
 from lowering.c.text import comment, identifier, stored_type, tag
-from lowering.loops import Block, Body, Call, For, Program, Statement, descendants, tensors_in
+from lowering.loops import (
+    Block,
+    Body,
+    Call,
+    For,
+    Program,
+    Statement,
+    descendants,
+    expressions,
+    tensors_in,
+)
 from te.index.simplify import maximum
-from te.ir.nodes import TRUE, Node, size
+from te.ir.nodes import TRUE, Node, size, walk
+from te.ir.primitives import PRIMITIVES
 from te.ir.printer import Names
 from te.tensor import Tensor
 
@@ -14,6 +25,8 @@ _ENTRY = (
     "int tegrad_kernel(void *const *buffers, const int64_t *sizes, int threads, int64_t *fault)"
 )
 _OUT_OF_MEMORY = 1
+# Past these, the C compiler takes time out of all proportion.
+_MOST_INLINED_BLOCKS, _MOST_INLINED_CALLS = 48, 256
 
 
 def emit_c(program: Program) -> str:
@@ -30,6 +43,10 @@ class _Entry(Statements):
         self._widths: set[int] = set()
         self._outer: list[Node] = []
         self._sizes = [size(name) for name in program.sizes]
+        self._slots: dict[Tensor, int] = {}
+        self._statements = list(descendants(program.body))
+        blocks = sum(isinstance(statement, Block) for statement in self._statements)
+        self._linkage = "TG_APART" if blocks > _MOST_INLINED_BLOCKS else "static"
         self._can_fail = self._threaded = self._in_threads = False
 
     def source(self) -> str:
@@ -44,14 +61,15 @@ class _Entry(Statements):
             declarations.append(Line(f"const int64_t {name} = sizes[{number}];", defines=name))
         spell.mentioned.clear()
         lines, _ = without_unused(declarations + self.body(program.body))
-        scratch = [(tensor, spell.array(tensor)) for tensor in program.scratch]
+        count = len(self._slots)
         start = [
             "(void)buffers, (void)sizes, (void)threads, (void)fault;",
             *["if (threads <= 0) threads = tg_default_threads();"] * self._threaded,
             "int status = 0;",
-            *(f"{_pointer(tensor)}{name} = NULL;" for tensor, name in scratch),
+            *[f"void *held[{count}] = {{NULL}};"] * bool(count),
+            *(f"{_pointer(tensor)}{spell.array(tensor)};" for tensor in self._slots),
         ]
-        end = [*(f"free({name});" for _, name in scratch), "return status;"]
+        end = [*[f"tg_release(held, {count});"] * bool(count), "return status;"]
         entry = [
             f"{_ENTRY} {{",
             *(f"    {line}" for line in start + lines),
@@ -62,10 +80,13 @@ class _Entry(Statements):
         return "\n\n".join([self._includes(), *self._functions, "\n".join(entry)])
 
     def _includes(self) -> str:
-        lines = ['#include "tegrad.h"']
+        nodes = walk(node for statement in self._statements for node in expressions(statement))
+        primitives = [PRIMITIVES[node.op] for node in nodes if node.op in PRIMITIVES]
+        many = sum(p.counts_as == "transcendental" for p in primitives) > _MOST_INLINED_CALLS
+        lines = [*["#define TG_CALL_MATH"] * many, '#include "tegrad.h"']
         for lanes in sorted(self._widths - {1}):
             lines += [f"#define TG_LANES {lanes}", '#include "vector.h"']
-        calls = any(isinstance(s, Call) for s in descendants(self._program.body))
+        calls = any(isinstance(s, Call) for s in self._statements)
         return "\n".join(lines + ['#include "routines.h"'] * calls)
 
     def statement(self, statement: Statement) -> list[Line]:
@@ -100,11 +121,13 @@ class _Entry(Statements):
         size = f"sizeof *{name}" if copies == "1" else f"{copies} * sizeof *{name}"
         count = self._elements(tensor) if copies == "1" else f"tg_padded({self._elements(tensor)})"
         failed = self._leave_if(f"!{name} && (status = {_OUT_OF_MEMORY})")
-        return [self.line(f"{name} = tg_allocate({count}, {size});"), Line(failed)]
+        slot = self._slots.setdefault(tensor, len(self._slots))
+        return [self.line(f"{name} = tg_hold(held + {slot}, {count}, {size});"), Line(failed)]
 
     def _free(self, tensor: Tensor) -> list[Line]:
-        name = self.spell.array(tensor)
-        return [self.line(f"free({name}), {name} = NULL;")]
+        return [
+            Line(f"tg_release(held + {self._slots[tensor]}, 1); /* {self.spell.array(tensor)} */")
+        ]
 
     def _threads(self, loop: For) -> list[Line]:
         """A loop whose steps are shared among threads. Each thread has its own scratch."""
@@ -170,7 +193,7 @@ class _Entry(Statements):
             "\n".join(
                 [
                     *comment(block.comment),
-                    f"static {'int' if checks else 'void'} {head} {{",
+                    f"{self._linkage} {'int' if checks else 'void'} {head} {{",
                     *(f"    {line}" for line in lines + ["return 0;"] * checks),
                     "}",
                 ]

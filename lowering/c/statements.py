@@ -157,7 +157,8 @@ class Statements:
             present = make("present", (lane or ZERO,), dtypes.computed_as(dtype))
             spell.named[present] = old
             value = combine(store.combine, present, cast(value, present.dtype))
-        return spell.encoded(spell.widened(value, lanes, _OPERAND), value.dtype, dtype, lanes)
+        context = _OPERAND if lanes == 1 and value.dtype != bits_dtype(dtype) else 0
+        return spell.encoded(spell.widened(value, lanes, context), value.dtype, dtype, lanes)
 
     def _assignment(self, target: str, store: Store, value: Node) -> str:
         if store.combine in ("set", "sum") and store.tensor.dtype in ("float32", "float64"):

@@ -7,11 +7,12 @@ _KEYWORDS = """
     enum extern false float for goto if inline int long nullptr register restrict return short
     signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
     union unsigned void volatile while
-    linux unix i386 errno stdin stdout stderr free done buffers sizes threads fault status
-    tegrad_kernel
+    linux unix i386 errno stdin stdout stderr done held buffers sizes threads fault status
+    main tegrad_kernel
 """
 _RESERVED = frozenset(_KEYWORDS.split())
-_RESERVED_FORM = re.compile(r"(tg_|omp_|_|\d).*|[fiu]\d+x\d+|.*_t|[A-Z][A-Z0-9_]+")
+_RESERVED_START = re.compile(r"tg_|omp_|\d|$")
+_TYPE_OR_MACRO = re.compile(r"[fiu]\d+x\d+|u?int\d+_t|[A-Z][A-Z0-9_]{2,}")
 _LONGEST_NAME = 40
 _LONGEST_COMMENT = 24  # lines
 
@@ -20,8 +21,10 @@ _STORED_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double",
 
 
 def identifier(wish: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9_]", "_", wish[:_LONGEST_NAME]) or "_"
-    return f"v{name}_" if name in _RESERVED or _RESERVED_FORM.fullmatch(name) else name
+    name = re.sub(r"[^A-Za-z0-9_]+", "_", wish[:_LONGEST_NAME]).strip("_")
+    if _RESERVED_START.match(name):
+        return f"v{name}"
+    return f"{name}_" if name in _RESERVED or _TYPE_OR_MACRO.fullmatch(name) else name
 
 
 def comment(lines: tuple[str, ...]) -> list[str]:

@@ -20,6 +20,8 @@ def accumulating(nest: Nest) -> tuple[Nest, Nest] | None:
     if parts.fold.combiner or parts.fold.ordered or write.guard is not TRUE:
         return None
     kind, tensor = parts.fold.kind, write.tensor
+    if kind == "prod" and tensor.dtype == "float16":  # it would be rounded at every step
+        return None
     fill = assign(tensor, lambda _: identity(kind, tensor.dtype))
     flat = Write(tensor, write.axes + parts.axes, write.index, parts.value, parts.guard, kind)
     return fill, nest.with_writes([flat])

@@ -15,7 +15,15 @@ from lowering.schedule.plan import Pattern, Plan, pattern_of
 from lowering.schedule.variables import mentions
 from te.index.domains import extreme, nominal
 from te.index.polynomial import Poly
-from te.index.simplify import ceil_quotient, in_range, normal, quotient, remainder, simplify
+from te.index.simplify import (
+    ceil_quotient,
+    in_range,
+    maximum,
+    normal,
+    quotient,
+    remainder,
+    simplify,
+)
 from te.ir.nodes import ZERO, Node, const, load, reads_data, rewrite, variable, with_args
 from te.ir.primitives import conjoin
 from te.ir.reductions import identity
@@ -25,10 +33,14 @@ from te.tensor import Tensor
 
 @dataclass(frozen=True)
 class Window:
-    """The part of a tensor that one run of a nest touches. `starts` depend on the outer loops."""
+    """The part of a tensor that one run of a nest touches.
+
+    `starts` and `spans` depend on the outer loops, and `extents` hold the spans of every run.
+    """
 
     tensor: Tensor
     starts: tuple[Node, ...]
+    spans: tuple[Node, ...]
     extents: tuple[Node, ...]
     indices: tuple[tuple[Node, ...], ...]
     combine: str | None  # None if it is read
@@ -51,7 +63,7 @@ class Window:
 def window_of(
     tensor: Tensor, indices: Sequence[tuple[Node, ...]], combine: str | None, outer: Sequence[Node]
 ) -> Window | None:
-    starts, extents = [], []
+    starts, spans, extents = [], [], []
     for d, extent in enumerate(tensor.extents):
         lines = [Poly.of(index[d]) for index in indices]
         (base, *others) = [_outer_part(line, outer) for line in lines]
@@ -62,14 +74,18 @@ def window_of(
         known = [bound for bound in lows + highs if bound is not None and bound.op == "const"]
         if not base.terms:
             starts.append(ZERO)
+            spans.append(extent)
             extents.append(extent)
         elif len(known) == 2 * len(rests) and not reads_data(base.node()):
             least, most = min(n.data for n in known), max(n.data for n in known)
             starts.append(normal(base + least))
+            # Past its span, a short block would write into that of another thread.
+            tops = (extreme(r, r.free.difference(outer), True) or const(most) for r in rests)
+            spans.append(normal(Poly.of(maximum(*tops)) - least + 1))
             extents.append(const(most - least + 1))
         else:
             return None
-    return Window(tensor, tuple(starts), tuple(extents), tuple(indices), combine)
+    return Window(tensor, tuple(starts), tuple(spans), tuple(extents), tuple(indices), combine)
 
 
 def _outer_part(index: Poly, outer: Sequence[Node]) -> Poly:
@@ -141,7 +157,7 @@ class Packed:
         inside = conjoin(
             conjoin([in_range(i, 0, n), in_range(Poly.of(i) - start, 0, span)])
             for i, n, start, span in zip(
-                source, tensor.extents, self.window.starts, self.window.extents, strict=True
+                source, tensor.extents, self.window.starts, self.window.spans, strict=True
             )
         )
         unpack = Nest((Write(tensor, at, source, load(self.tensor, at), inside, combine),))

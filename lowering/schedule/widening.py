@@ -17,7 +17,7 @@ from te.index.simplify import nonnegative, simplify
 from te.ir.nodes import FALSE, ONE, TRUE, ZERO, Node, load, loads, rewrite, variable, with_args
 from te.ir.primitives import apply, cast, conjoin
 from te.ir.reductions import LONGEST_FLOAT32_SUM
-from te.ir.stages import Nest, Write, assign, common_prefix
+from te.ir.stages import Nest, RoutineCall, Write, assign, axes_for, common_prefix
 from te.tensor import Tensor
 
 _CROWDED = 64  # mean additions for each element of a scatter, whose worst element has far more
@@ -55,7 +55,7 @@ def _has_room(write: Write, outer: tuple[Node, ...], started: int) -> Node:
 def with_wide_totals(
     items: Sequence[Item], results: set[Tensor], schedule: Schedule, both_ways: bool
 ) -> list[Item]:
-    """`schedule` places the nest that rounds a total, for a result or a routine."""
+    """`schedule` places the nest that rounds a total, for a result."""
     room: dict[Tensor, Node] = {}
     started: dict[Tensor, tuple[Node, ...]] = {}  # the loops that set it afresh
 
@@ -72,11 +72,10 @@ def with_wide_totals(
         return []
 
     map_nests(items, note)
-    whole = results | {t for s in stages_in(items) if not isinstance(s, Nest) for t in s.reads}
     unsure = [t for t in room if both_ways and room[t].op != "const" and t.dtype == "float32"]
     wider = {t: "float32" for t in room if t.dtype == "float16"}
     wider |= {t: "float64" for t in room if room[t] is not TRUE and t not in unsure}
-    items = _widened(items, wider, whole, schedule)
+    items = _widened(items, wider, results, schedule)
     users = [
         position
         for position, item in enumerate(items if unsure else ())
@@ -86,7 +85,7 @@ def with_wide_totals(
         return items
     before, span, after = items[: users[0]], items[users[0] : users[-1] + 1], items[users[-1] + 1 :]
     roomy = conjoin(room[tensor] for tensor in unsure)
-    wide = _widened(span, dict.fromkeys(unsure, "float64"), whole, schedule)
+    wide = _widened(span, dict.fromkeys(unsure, "float64"), results, schedule)
     return [*before, _when(roomy, span), _when(apply("not", roomy), wide), *after]
 
 
@@ -95,7 +94,7 @@ def _when(condition: Node, items: Sequence[Item]) -> Loop:
 
 
 def _widened(
-    items: Sequence[Item], dtypes: dict[Tensor, str], whole: set[Tensor], schedule: Schedule
+    items: Sequence[Item], dtypes: dict[Tensor, str], results: set[Tensor], schedule: Schedule
 ) -> list[Item]:
     wide = {tensor: tensor.like(f"{tensor.name}_wide", dtype) for tensor, dtype in dtypes.items()}
 
@@ -104,22 +103,31 @@ def _widened(
             return cast(load(wide[old.data], args), old.data.dtype)
         return with_args(old, args)
 
-    def widened(item: Item) -> Item:
+    def narrowed(read: Node, outer: tuple[Node, ...]) -> Nest:
+        """A routine takes its own dtype, so the block that it reads is rounded just before."""
+        rest = axes_for(read.data)[len(read.args) :]
+        index = read.args + rest
+        return Nest((Write(read.data, outer + rest, index, load(wide[read.data], index)),))
+
+    def widened(item: Item) -> list[Item]:
         if isinstance(item, Loop):
             scratch = tuple(wide.get(tensor, tensor) for tensor in item.scratch)
-            return replace(item, body=tuple(map(widened, item.body)), scratch=scratch)
+            body = tuple(part for inner in item.body for part in widened(inner))
+            return [replace(item, body=body, scratch=scratch)]
+        if isinstance(item, RoutineCall):
+            return [*(narrowed(read, item.axes) for read in item.loads if read.data in wide), item]
         if not isinstance(item, Nest) or wide.keys().isdisjoint(item.reads + item.outputs):
-            return item
+            return [item]
         nest = item.map(lambda nodes: rewrite(nodes, rounded))
         writes = (
             replace(write, tensor=wide.get(write.tensor, write.tensor)) for write in nest.writes
         )
-        return nest.with_writes(writes)
+        return [nest.with_writes(writes)]
 
     last = {t: item for item in items for stage in stages_in([item]) for t in stage.outputs}
     result = []
     for item in items:
-        result.append(widened(item))
-        for tensor in (t for t in wide if t in whole and last[t] is item):
+        result += widened(item)
+        for tensor in (t for t in wide if t in results and last[t] is item):
             result += schedule(assign(tensor, partial(load, wide[tensor])))
     return result

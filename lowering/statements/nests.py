@@ -58,7 +58,8 @@ def _is_loop(node: Node) -> bool:
 def _write_job(write: Write) -> _Job:
     def statements(guard: Node) -> list[Statement]:
         if isinstance(write.tensor, Fault):
-            return [If(guard, (Fail(write.tensor.number, write.index),))]
+            fail = Fail(write.tensor.number, write.index)
+            return [fail if guard is TRUE else If(guard, (fail,))]
         return [Store(write.tensor, write.index, write.value, guard, write.combine)]
 
     return _Job(write.axes, write.guard, (*write.index, write.value), statements)
