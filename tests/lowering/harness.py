@@ -1,0 +1,100 @@
+"""Build tensors for several machines, and compare the results with the interpreter's."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import autodiff
+import lowering
+import te
+from lowering.pipeline import lower_for
+from lowering.target import Target
+from te.ir.sizes import shape_value
+from tests.programs import random_program
+
+# With these, small programs take the fused, threaded, packed and tiled paths.
+_NO_THRESHOLDS = {
+    "least_vector_work": 0,
+    "least_parallel_work": 0,
+    "l1_bytes": 1024,
+    "l2_bytes": 8192,
+    "longest_reduction": 16,
+}
+EAGER = [Target(*machine, **_NO_THRESHOLDS) for machine in ((64, 32, 2), (32, 16, 3), (16, 16, 2))]
+PLAIN = None
+AVX2 = Target(32, 16, 2)  # for tests of the schedule, which must not depend on the host
+TOLERANCES = {"float16": 2e-2, "float32": 2e-4, "float64": 1e-9}
+_JUNK = 77
+
+
+def kernel_for(target, outputs, inputs):
+    return lowering.Kernel(lower_for(target, list(outputs), list(inputs)), False, bool(target))
+
+
+def with_gradients(outputs, inputs):
+    """The outputs and the gradients of the first, and the inputs and its head."""
+    first, varied = outputs[0], [tensor for tensor in inputs if tensor.dtype in TOLERANCES]
+    head = te.placeholder(first.shape, first.dtype, "g")
+    return [*outputs, *autodiff.differentiate(first, varied, head)], [*inputs, head]
+
+
+def normal(tensor, sizes=None, seed=0):
+    rng = np.random.default_rng([seed, *tensor.name.encode()])
+    return rng.standard_normal(shape_value(tensor, sizes or {})).astype(tensor.dtype)
+
+
+def assert_close(actual, expected, tolerance, name=""):
+    """Errors are measured against the largest element, since sums cancel."""
+    if expected.dtype.kind != "f":
+        assert actual.tobytes() == expected.tobytes(), f"{name}: {actual} is not {expected}"
+        return
+    tolerance = max(tolerance, TOLERANCES[expected.dtype.name])
+    scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
+    np.testing.assert_allclose(
+        actual, expected, tolerance, tolerance * scale, err_msg=name, strict=True
+    )
+
+
+class Call(NamedTuple):
+    outputs: list
+    inputs: list
+    arrays: list
+    sizes: dict | None = None
+    tolerance: float = 0
+
+    def expected(self):
+        feed = dict(zip(self.inputs, self.arrays, strict=True))
+        return te.evaluate(self.outputs, feed, self.sizes or {})
+
+    def check(self, kernel, expected=None):
+        """Every element is written, and is right, with the same bits on 1, 2 and 3 threads."""
+        expected, runs = expected or self.expected(), []
+        for kernel.threads in 1, 2, 3:
+            out = [np.full_like(array, _JUNK) for array in expected]
+            runs.append(kernel(*self.arrays, sizes=self.sizes, out=out))
+        for tensor, wanted, first, *others in zip(self.outputs, expected, *runs, strict=True):
+            assert_close(first, wanted, self.tolerance, tensor.name)
+            assert all(first.tobytes() == other.tobytes() for other in others), tensor.name
+
+    def check_on(self, *targets):
+        expected = self.expected()
+        for target in targets:
+            self.check(kernel_for(target, self.outputs, self.inputs), expected)
+
+
+def call_on_normals(outputs, inputs, sizes=None):
+    return Call(outputs, inputs, [normal(tensor, sizes) for tensor in inputs], sizes)
+
+
+def random_call(seed):
+    """A random program, often with a gradient. The seed also chooses its dtype and its scale."""
+    dtype = ("float32", "float64", "float32", "float16")[seed % 4]
+    scale = ("small", "edges", "large", "large", "tiny")[seed % 5]
+    outputs, inputs, arrays, sizes = random_program(
+        seed, dtype=dtype, scale=scale, ties=seed % 7 == 0
+    )
+    if outputs[0].dtype == dtype != "float16" and outputs[0].length is None and seed % 11 > 2:
+        outputs, inputs = with_gradients(outputs, inputs)
+        arrays = [*arrays, normal(inputs[-1], sizes)]
+    narrowest = next(name for name in TOLERANCES if name in dtype + te.pretty(outputs))
+    return Call(outputs, inputs, arrays, sizes, TOLERANCES[narrowest])

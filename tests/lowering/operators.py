@@ -1,0 +1,276 @@
+"""Realistic operators, which reach the scheduler's rules as random programs seldom do.
+
+Each has the shapes of its inputs in terms of two sizes, which tests make fixed or symbolic.
+"""
+
+import inspect
+
+import numpy as np
+
+import te
+from te import ops
+from tests.lowering.harness import Call, normal, with_gradients
+
+OPERATORS = {}
+
+
+def operator(shapes):
+    def register(function):
+        OPERATORS[function.__name__] = function, shapes
+        return function
+
+    return register
+
+
+def call_of(name, n, m, symbolic=False, dtype="float32"):
+    """The operator with its gradients, on multiples of 1/4, among which maxima tie."""
+    function, shapes = OPERATORS[name]
+    named = zip(
+        inspect.signature(function).parameters,
+        shapes(te.var("n"), te.var("m")) if symbolic else shapes(n, m),
+        strict=True,
+    )
+    inputs = [te.placeholder(shape, dtype, label) for label, shape in named]
+    return resized(Call(*with_gradients([function(*inputs)], inputs), []), n, m)
+
+
+def resized(call, n, m):
+    sizes = {"n": n, "m": m}
+    arrays = [np.round(normal(tensor, sizes) * 4) / 4 for tensor in call.inputs]
+    return call._replace(arrays=arrays, sizes=sizes)
+
+
+def check_at_other_sizes(call, kernel):
+    for n, m in (0, 0), (0, 3), (3, 0), (1, 1), (2, 17), (35, 1), (19, 37), (24, 48):
+        resized(call, n, m).check(kernel)
+
+
+def over(*extents):
+    return [te.reduce_axis((0, extent), f"r{k}") for k, extent in enumerate(extents)]
+
+
+def _position(value, extent):
+    return (te.abs(value) * 28).astype("int64") % extent
+
+
+@operator(lambda n, m: [(n, m), (m, 35)])
+def matmul(a, b):
+    return ops.matmul(a, b)
+
+
+@operator(lambda n, m: [(17, 3 * n), (19, 3 * n), (m, 17)])
+def long_contraction(a, b, c):
+    return ops.matmul(c, te.tanh(ops.matmul(a, ops.transpose(b)) / 8))
+
+
+@operator(lambda n, m: [(2, 3, n + 2, m + 2), (5, 3, 3, 3)])
+def padded_convolution(x, w):
+    return ops.conv2d(x, w, padding=1)
+
+
+@operator(lambda n, m: [(n, 4, 7, m + 3), (6, 2, 3, 3)])
+def strided_grouped_convolution(x, w):
+    return ops.conv2d(x, w, stride=2, padding=1, groups=2)
+
+
+@operator(lambda n, m: [(1, 2, n + 5, m + 7), (3, 2, 3, 4)])
+def dilated_convolution(x, w):
+    return ops.conv2d(x, w, stride=(1, 3), padding=(2, 1), dilation=2)
+
+
+@operator(lambda n, m: [(2, 5, n + 1, m), (7, m, 3, 3)])
+def channels_last_convolution(x, w):
+    return ops.conv2d(x, w, padding=1, layout="NHWC")
+
+
+@operator(lambda n, m: [(1, 3, n + 1, m + 1), (3, 2, 4, 4)])
+def transposed_convolution(x, w):
+    return ops.conv2d_transpose(x, w, stride=2, padding=1)
+
+
+@operator(lambda n, m: [(3, n + m), (3, m + 1)])
+def long_filter(x, w):
+    (k,) = over(w.shape[1])
+    shape = (3, x.shape[1] - w.shape[1] + 1)
+    return te.compute(shape, lambda c, t: te.sum(x[c, t + k] * w[c, k], axis=k))
+
+
+@operator(lambda n, m: [(1, 3, n + 2, m + 2)])
+def max_pooling(x):
+    return ops.max_pool2d(x, 3, 2, 1)
+
+
+@operator(lambda n, m: [(2, 2, n + 2, m + 2)])
+def average_pooling(x):
+    return ops.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False)
+
+
+@operator(lambda n, m: [(2, n + 2, m + 3), (2, 3, 4)])
+def dilation(x, w):
+    p, q = over(3, 4)
+    shape = (2, x.shape[1] - 2, x.shape[2] - 3)
+    return te.compute(shape, lambda c, i, j: te.max(x[c, i + p, j + q] + w[c, p, q], axis=[p, q]))
+
+
+@operator(lambda n, m: [(2, n, m)] * 3)
+def causal_attention(q, k, v):
+    (heads, n, _), (e,) = q.shape, over(q.shape[2])
+    s = te.compute((heads, n, n), lambda h, i, j: te.sum(q[h, i, e] * k[h, j, e], axis=e) / 4)
+
+    def attend(h, i, c):
+        j, t = te.reduce_axis((0, i + 1)), te.reduce_axis((0, i + 1))
+        return te.sum(te.exp(s[h, i, j] - te.logsumexp(s[h, i, t], axis=t)) * v[h, j, c], axis=j)
+
+    return te.compute(q.shape, attend)
+
+
+@operator(lambda n, m: [(n, m), (5,)])
+def band(x, w):
+    def near(i, c):
+        j = te.reduce_axis((te.max(i - 2, 0), te.min(i + 3, x.shape[0])))
+        return te.sum(te.tanh(x[j, c]) * w[j - i + 2], axis=j)
+
+    return te.compute(x.shape, near)
+
+
+@operator(lambda n, m: [(n, 3), (m, 3), (m,)])
+def kernel_sum(x, z, b):
+    j, d = over(z.shape[0], 3)
+    pairs = (x.shape[0], z.shape[0])
+    distance = te.compute(pairs, lambda i, j: te.sum((x[i, d] - z[j, d]) ** 2, axis=d), "distance")
+    weight = te.compute(pairs, lambda i, j: te.exp(-distance[i, j]), "weight")
+    return te.compute(pairs[:1], lambda i: te.sum(weight[i, j] * b[j], axis=j), "y")
+
+
+@operator(lambda n, m: [(n, 11), (m + 1, 11)])
+def nearest_neighbour(x, z):
+    j, d = over(*z.shape)
+    return te.compute(
+        x.shape[:1], lambda i: te.min(te.sum((x[i, d] - z[j, d]) ** 2, axis=d), axis=j)
+    )
+
+
+@operator(lambda n, m: [(n, m + 1), (m + 1, 21)])
+def max_plus_product(a, b):
+    (k,) = over(b.shape[0])
+    return te.compute((a.shape[0], 21), lambda i, j: te.max(a[i, k] + b[k, j], axis=k))
+
+
+@operator(lambda n, m: [(3 * n,), (n, m)])
+def sparse_rows(v, x):
+    n = x.shape[0]
+    column = te.compute(v.shape, lambda k: _position(v[k], n))
+    start = te.compute((n + 1,), lambda i: 3 * i - te.if_then_else(i > 0, column[i - 1] % 3, 0))
+
+    def row(i, d):
+        k = te.reduce_axis((start[i], start[i + 1]))
+        return te.sum(v[k] * x[column[k], d], axis=k)
+
+    return te.compute(x.shape, row)
+
+
+@operator(lambda n, m: [(n, m), (n,)])
+def segment_maximum(x, key):
+    def place(i, j):
+        return (_position(key[i], 5), j), x[i, j]
+
+    return te.scatter((5, x.shape[1]), x.shape, place, "max", init=-1.0)
+
+
+@operator(lambda n, m: [(n, m)])
+def histogram(x):
+    return te.scatter((7,), x.shape, lambda i, j: ((_position(x[i, j], 7),), te.sin(x[i, j])))
+
+
+@operator(lambda n, m: [(n, 5, m)])
+def scans_along_every_axis(x):
+    return ops.cumsum(te.tanh(ops.cumsum(ops.cumsum(x, 0), 1, reverse=True) / 8), 2)
+
+
+@operator(lambda n, m: [(n, m), (n, m)])
+def second_order_filter(x, a):
+    def step(h, i, t):
+        return x[i, t] + te.tanh(a[i, t]) * h[i, t - 1] / 2 - h[i, t - 2] / 4
+
+    return te.scan(x.shape, step, axis=1) * a
+
+
+@operator(lambda n, m: [(n, 5, m), (m, m)])
+def recurrent_layer(x, w):
+    (k,) = over(w.shape[0])
+
+    def step(h, t, b, i):
+        return te.tanh(x[t, b, i] + te.sum(h[t - 1, b, k] * w[i, k], axis=k) / 16)
+
+    return te.scan(x.shape, step)
+
+
+@operator(lambda n, m: [(4, n, 4 * m), (m, 4 * m), (n, m)])
+def lstm(x, w, start):
+    m = start.shape[1]
+
+    def body(t, h, c):
+        mixed = ops.matmul(h, w)
+
+        def gate(k, b, i):
+            return te.sigmoid(x[t, b, k * m + i] + mixed[b, k * m + i] / 8)
+
+        cell = te.compute(c.shape, lambda *i: gate(0, *i) * c[i] + gate(1, *i) * gate(2, *i))
+        return te.compute(h.shape, lambda *i: gate(3, *i) * te.tanh(cell[i])), cell
+
+    return te.iterate(4, body, [start, start])[0]
+
+
+@operator(lambda n, m: [(n, m)])
+def diffusion(x):
+    n, m = x.shape
+
+    def body(t, u):
+        return [te.compute(x.shape, lambda i, j: (u[(i + 1) % n, j] + u[i, te.max(j - 1, 0)]) / 2)]
+
+    return te.iterate(3, body, [x])[0]
+
+
+@operator(lambda n, m: [(n, 3, m), (m, n)])
+def transposes(x, y):
+    return te.compute((3, *y.shape), lambda c, j, i: x[i, c, j] * y[j, i] + x[i, 0, j])
+
+
+@operator(lambda n, m: [(1, 2, n, m)])
+def upsampling(x):
+    return te.tanh(ops.upsampling(x, 2))
+
+
+@operator(lambda n, m: [(1, 2, n + 1, m + 1)])
+def bilinear_resize(x):
+    return ops.resize(x, (9, 21))
+
+
+@operator(lambda n, m: [(n, 2 * m), (n, m)])
+def rotation_of_pairs(x, angle):
+    def rotate(t, d):
+        other = te.if_then_else(d % 2 == 0, -x[t, d // 2 * 2 + 1], x[t, d // 2 * 2])
+        return x[t, d] * te.cos(angle[t, d // 2]) + other * te.sin(angle[t, d // 2])
+
+    return te.compute(x.shape, rotate)
+
+
+@operator(lambda n, m: [(n, m + 3), (n, 5)])
+def rearrangement(x, y):
+    padded = ops.pad(x, [(0, 0), (2, 2)], "reflect")
+    return ops.ravel(te.sin(ops.roll(ops.concatenate([padded, y], -1), 3, -1)))
+
+
+@operator(lambda n, m: [(n + 1, m + 1), (m + 1,), (m + 1,)])
+def normalisation(x, w, b):
+    return ops.softmax(ops.layer_norm(x, None, w, b), 0)
+
+
+@operator(lambda n, m: [(n + 1, 3, 2, m + 1), (3,), (3,)])
+def batch_normalisation(x, w, b):
+    return ops.batch_norm(x, None, None, w, b)
+
+
+@operator(lambda n, m: [(n, m)])
+def sorted_products(x):
+    return ops.prod(1 + ops.sort(x) / 16, 0)

@@ -1,0 +1,71 @@
+"""Generated C is readable, and no name that a user gives can break it."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+import lowering
+import te
+from lowering.c import emit_c
+from lowering.c.text import identifier
+from lowering.runtime.compiler import Compiler, header_directory
+from tests.lowering.harness import EAGER, call_on_normals
+
+NAMES = [
+    *("int", "two words", "*/ #error /*", "??/", "back\\", "new\n#error", "\0", "данные", "🙂"),
+    *("same", "same", "same_1", "9lives", "_Bool", "__func__", "NULL", "f32x16", "int64_t"),
+    *("threads", "status", "held", "done", "main", "tg_exp_f32x16", "v1", "lane", "write_y"),
+    *("%s", '"', "x" * 5000),
+]
+
+
+def test_any_name_serves_for_a_tensor_a_size_and_an_axis(monkeypatch):
+    monkeypatch.setenv("CC", f"{Compiler.find().command[0]} -O0 -Wall -Wextra -Werror")
+    inputs = [te.placeholder((te.var(name), 5), name=name) for name in NAMES]
+    outputs = []
+    for x in inputs:
+        k = te.reduce_axis((0, 5), x.name)
+        row = te.compute(x.shape[:1], lambda i, x=x, k=k: te.sum(te.exp(x[i, k]), axis=k), x.name)
+        outputs.append(te.compute(x.shape, lambda i, j, row=row: te.sin(row[i]) * j, "y"))
+    call_on_normals(outputs, inputs, dict.fromkeys(NAMES, 3)).check_on(EAGER[0])
+
+
+def test_no_name_becomes_a_macro_of_the_headers():
+    source = '#include "tegrad.h"\n#define TG_LANES 8\n#include "vector.h"\n#include "routines.h"'
+    command = [*Compiler.find().command, f"-I{header_directory()}", "-dM", "-E", "-x", "c", "-"]
+    defined = subprocess.run(command, input=source, capture_output=True, text=True, check=True)
+    macros = set(re.findall(r"^#define (\w+)\s", defined.stdout, re.MULTILINE))
+    assert "NULL" in macros
+    assert macros.isdisjoint(map(identifier, macros))
+
+
+@pytest.mark.parametrize("name", ["x", "W1", "write_t", "hidden_state"])
+def test_an_ordinary_name_is_kept(name):
+    assert identifier(name) == name
+
+
+def test_a_nest_keeps_its_names_under_its_formula():
+    signal, tap = te.placeholder((te.var("n"),), name="signal"), te.reduce_axis((0, 3), "tap")
+    smooth = te.compute(
+        (te.var("n") - 2,), lambda time: te.sum(signal[time + tap], axis=tap), "smooth"
+    )
+    source = emit_c(lowering.lower(smooth, [signal], optimize=False))
+    assert (
+        "/* smooth[time] = sum(signal[time + tap] for tap < 3) */\n"
+        "static void write_smooth(float *restrict smooth, const float *restrict signal, "
+        "int64_t n) {\n"
+        "    for (int64_t time = 0; time < n - 2; time++) {\n"
+    ) in source
+
+
+def test_constants_keep_every_bit():
+    values = [5e-324, -0.0, 0.1, 1.7976931348623157e308, -np.inf, 1e22, 1e-45, 16777217.0]
+    outputs = [
+        te.compute((), lambda v=value, d=dtype: te.const(v, d))
+        for value in values
+        for dtype in ("float32", "float64")
+    ]
+    results = zip(lowering.build(outputs, [])(), te.evaluate(outputs, {}), strict=True)
+    assert all(actual.tobytes() == expected.tobytes() for actual, expected in results)

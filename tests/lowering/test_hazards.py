@@ -1,0 +1,75 @@
+"""Rewrites that would be wrong if a pass were a little less careful."""
+
+import numpy as np
+import pytest
+
+import te
+from te import ops
+from tests.lowering.harness import EAGER, PLAIN, Call, call_on_normals, kernel_for, with_gradients
+from tests.lowering.operators import over
+
+
+def test_a_maximum_finds_its_element_again_where_one_copy_is_unrolled():
+    """Unrolling makes the weights constant. Were NumPy to fold them, they would round otherwise."""
+    x = te.placeholder((40, 9), "float64", "x")
+    (k,) = over(9)
+    y = te.compute((40,), lambda i: te.max(x[i, k] * te.tanh(0.7 + 0.13 * k) ** 1.7, axis=k), "y")
+    call_on_normals(*with_gradients([y], [x])).check_on(PLAIN, EAGER[0])
+
+
+def test_a_maximum_of_dot_products_finds_its_element_again():
+    a, b = te.placeholder((21, 37), name="a"), te.placeholder((35, 37), name="b")
+    j, d = over(35, 37)
+    y = te.compute((21,), lambda i: te.max(te.sum(a[i, d] * b[j, d], axis=d) * 0.3 + 1, axis=j))
+    call_on_normals(*with_gradients([y], [a, b])).check_on(PLAIN, EAGER[1])
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float16", 40), ("float32", 3000)])
+def test_a_step_sorts_a_scatter_that_is_summed_in_a_wider_copy(dtype, count):
+    x, start = te.placeholder((count,), dtype, "x"), te.placeholder((5,), dtype, "start")
+
+    def body(t, state):
+        bins = te.scatter((5,), (count,), lambda i: (((i * i + t) % 5,), x[i] + state[0] / count))
+        return [ops.sort(bins)]
+
+    call_on_normals(te.iterate(3, body, [start]), [x, start]).check_on(PLAIN, EAGER[0])
+
+
+def test_a_half_precision_product_does_not_overflow_on_the_way():
+    x = te.placeholder((4096,), "float16", "x")
+    (k,) = over(4096)
+    y = te.compute((), lambda: te.prod(x[k], axis=k), "y")
+    values = np.ones(4096, "float16")
+    values[:3], values[-3:] = 256, 1 / 256
+    Call([y], [x], [values]).check_on(PLAIN, *EAGER)
+
+
+def test_neighbouring_blocks_of_a_recurrence_by_rows_keep_their_own_rows():
+    x = te.placeholder((18, 40), name="x")
+    y = te.scan(x.shape, lambda h, i, t: te.tanh(te.sin(h[i, t - 1]) + x[i, t]), axis=1, name="y")
+    call_on_normals([y], [x]).check_on(*EAGER)
+
+
+def test_a_tensor_that_a_step_rewrites_is_packed_at_each_step():
+    start = te.placeholder((19, 19), name="start")
+    (history,) = te.iterate(4, lambda t, m: [te.tanh(ops.matmul(m, ops.transpose(m)) / 8)], [start])
+    call_on_normals([ops.sum(history, 0)], [start]).check_on(*EAGER[:2])
+
+
+def test_the_sign_of_zero_survives_copies_and_vectors():
+    x = te.placeholder((19, 33), name="x")
+    outputs = [ops.transpose(x), -x, x * 2, ops.upsampling(ops.reshape(x, (1, 1, 19, 33)), 2)]
+    results = kernel_for(EAGER[0], outputs, [x])(np.full(x.shape, -0.0, "float32"))
+    assert [set(np.signbit(r).flat) for r in results] == [{True}, {False}, {True}, {True}]
+
+
+def test_lanes_that_meet_in_one_element_all_count():
+    place, flag = te.placeholder((101,), "int32", "place"), te.placeholder((101,), "bool", "flag")
+    x = te.placeholder((101,), name="x")
+    outputs = [
+        te.scatter((3,), (101,), lambda i: ((place[i],), te.exp(te.sin(x[i])))),
+        te.scatter((3,), (101,), lambda i: ((place[i],), flag[i] & (te.exp(x[i]) > 1)), "max"),
+    ]
+    steps = np.arange(101)
+    arrays = [(steps // 40).astype("int32"), steps % 7 == 0, np.cos(steps, dtype="float32")]
+    Call(outputs, [place, flag, x], arrays).check_on(*EAGER[:2])

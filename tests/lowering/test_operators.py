@@ -1,0 +1,24 @@
+"""Realistic operators and their gradients, at sizes that fit no vector or tile."""
+
+import pytest
+
+from tests.lowering.harness import EAGER, kernel_for
+from tests.lowering.operators import call_of, check_at_other_sizes
+
+# The slow suite, test_sanitize.py, runs every operator both ways.
+FIXED = [
+    *("long_contraction", "strided_grouped_convolution", "max_pooling", "causal_attention"),
+    *("second_order_filter", "lstm", "transposes", "upsampling"),
+]
+SYMBOLIC = ["matmul", "kernel_sum", "sparse_rows", "scans_along_every_axis", "histogram"]
+
+
+@pytest.mark.parametrize("name", FIXED)
+def test_at_odd_sizes(name):
+    call_of(name, 19, 37).check_on(EAGER[FIXED.index(name) % 3])
+
+
+@pytest.mark.parametrize("name", SYMBOLIC)
+def test_one_kernel_serves_empty_unit_and_odd_sizes(name):
+    call = call_of(name, 19, 37, symbolic=True)
+    check_at_other_sizes(call, kernel_for(EAGER[SYMBOLIC.index(name) % 3], *call[:2]))

@@ -1,0 +1,34 @@
+"""The interpreter, plain C and scheduled C agree, and a graph always gives the same C."""
+
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from lowering.target import host
+from tests.lowering.harness import EAGER, PLAIN, random_call
+
+
+@settings(max_examples=12, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
+@given(seed=st.integers(0, 10**6))
+def test_every_build_agrees_with_the_interpreter(seed):
+    random_call(seed).check_on(PLAIN, host(), EAGER[seed % 3])
+
+
+def test_the_c_depends_on_neither_the_hash_seed_nor_earlier_work(run_python):
+    script = """
+        import os, zlib
+        from lowering.c import emit_c
+        from lowering.pipeline import lower_for
+        from tests.lowering.harness import EAGER, random_call
+        from tests.lowering.operators import call_of
+
+        jobs = [*range(8), "padded_convolution", "lstm", "kernel_sum", "sparse_rows"]
+        lines = []
+        for job in jobs[:: int(os.environ["ORDER"])]:
+            call = random_call(job) if isinstance(job, int) else call_of(job, 19, 37)
+            source = emit_c(lower_for(EAGER[0], call.outputs, call.inputs))
+            lines.append(f"{job} {zlib.crc32(source.encode())}")
+        print(*sorted(lines), sep="\\n")
+    """
+    first = run_python(script, PYTHONHASHSEED="1", ORDER="1").splitlines()
+    assert len(first) == 12
+    assert run_python(script, PYTHONHASHSEED="2", ORDER="-1").splitlines() == first
