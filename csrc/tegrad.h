@@ -8,6 +8,9 @@
 
 #include <stdint.h>
 #include <stdlib.h>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 #include "target.h"
 
@@ -26,7 +29,13 @@ static inline void *tg_allocate(int64_t count, int64_t item_size) {
         bytes > (size_t)PTRDIFF_MAX - line)
         return NULL;
     /* aligned_alloc wants a multiple of the alignment, and may answer NULL to a size of 0. */
-    return aligned_alloc(line, bytes ? (bytes + line - 1) / line * line : line);
+    void *memory = aligned_alloc(line, bytes ? (bytes + line - 1) / line * line : line);
+#ifdef MADV_HUGEPAGE
+    /* malloc maps a large block afresh at each call, and small pages would each cost a fault. */
+    const uintptr_t page = 4096, start = ((uintptr_t)memory + page - 1) & -page;
+    if (memory && bytes >= 4 << 20) madvise((void *)start, bytes - page, MADV_HUGEPAGE);
+#endif
+    return memory;
 }
 
 /* A kernel notes its memory in an array of slots, to free it from wherever it fails. Were these
