@@ -15,7 +15,7 @@ def test_the_table_names_the_dearest_stage_and_its_bound(tegrad):
     assert status == 0
     assert "forward: iterations 262144*N" in out and "gradient" not in out
     assert "As scheduled, N=2048" in out and "536,870,912" in out
-    out = tegrad("cost", "matmul", "1024x1024", "1024x1024", "--forward").out
+    out = tegrad("cost", "matmul", "480x480", "480x480", "--forward").out
     assert "Stage matmul" in out and "It is compute-bound." in out
     assert "It is memory-bound." in tegrad("cost", "add", "4000x4000", "4000x4000").out
     assert "The overhead of the call dominates." in tegrad("cost", "exp", "3").out

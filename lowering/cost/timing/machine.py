@@ -29,7 +29,7 @@ WORKING_SETS = tuple(2**power for power in range(14, 29))  # bytes
 _PATTERNS = ("read", "write", "random")
 _SETTINGS = ("MALLOC_", "OMP_", "GOMP_")  # of the environment, which change what is measured
 _FORMAT = 1
-_ROUNDS = 5  # spread over the whole calibration, so that a busy moment spoils no figure
+_ROUNDS = 9  # spread over the whole calibration, so that a busy moment spoils no figure
 _SAMPLE_SECONDS = 2e-4
 _SLOWEST_FORK = 2e-4  # seconds, past which threads must have waited for a core
 

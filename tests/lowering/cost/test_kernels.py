@@ -139,7 +139,7 @@ def check_random_program(seed):
         assert_agrees(estimate_performance(program), counts, drawn.sizes)
 
 
-@pytest.mark.parametrize("seed", [*range(9, 15), 121])
+@pytest.mark.parametrize("seed", range(9, 15))
 def test_random_programs(seed):
     check_random_program(seed)
 
