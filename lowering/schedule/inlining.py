@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from lowering.schedule.reshaping import flat_index
 from te.index.domains import nominal_points, used_axes
 from te.ir.duplicates import without_duplicates
-from te.ir.inlining import inline, usage_of
+from te.ir.inlining import inline, plain_polish, usage_of
 from te.ir.nodes import Node, rewrite, walk
 from te.ir.reductions import Reduction
 from te.ir.stages import Nest, Stage, Write
-from te.ir.tidy import stash
+from te.ir.tidy import stash, tidy_nest
 from te.ir.views import is_view
 from te.ir.work import evaluations, instructions, nominal_size
 from te.tensor import Tensor
@@ -19,6 +19,8 @@ _LARGEST_BODY = 160  # nodes
 _LONGEST_INLINE_REDUCTION = 9
 _SHORTEST_LIFTED_REDUCTION = 256
 _REUSE = 2.5  # reads of each element, from which a view that pads or divides is better stored
+_VAST, _OUTGROWN = 1 << 25, 32  # a pairwise tensor's elements, and their ratio to its sources'
+_MOST_REPEATS = 16  # of each element of such a tensor
 
 
 def inlined(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
@@ -34,9 +36,28 @@ def inlined(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
             return False
         times = evaluations([write.value], ())
         cost = sum(instructions(node) * count for node, count in times.items())
+        if _is_pairwise(write) and reads <= _MOST_REPEATS * size:
+            return True
         return reads * (cost - 1) <= size * (cost + _STORING)
 
-    return inline(stages, results, is_cheaper_inline)
+    return inline(stages, results, is_cheaper_inline, _polished)
+
+
+def _is_pairwise(write: Write) -> bool:
+    """Whether the tensor is far larger than all that it is made from, and cheap to make again."""
+    nodes = walk([write.value], lambda node: node.op != "var")
+    sources = sum(map(nominal_size, {node.data for node in nodes if node.op == "load"}))
+    size, unknown = nominal_size(write.tensor), sum(n.op != "const" for n in write.tensor.extents)
+    vast = size >= _OUTGROWN * sources and (size >= _VAST or unknown > 1)
+    return vast and not any(map(_is_long, nodes))
+
+
+def _polished(stage: Stage) -> list[Stage]:
+    """Tidying lifts out a reduction that is repeated, which must not store pairs after all."""
+    parts = plain_polish(stage)
+    lifted = (write for part in parts[:-1] if isinstance(part, Nest) for write in part.writes)
+    pairs = any(map(_is_pairwise, lifted))
+    return [tidy_nest(stage)] if pairs and isinstance(stage, Nest) else parts
 
 
 def _is_plain(value: Node) -> bool:

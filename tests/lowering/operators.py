@@ -223,7 +223,7 @@ def lstm(x, w, start):
 
 @operator(lambda n, m: [(n, m)])
 def diffusion(x):
-    n, m = x.shape
+    n = x.shape[0]
 
     def body(t, u):
         return [te.compute(x.shape, lambda i, j: (u[(i + 1) % n, j] + u[i, te.max(j - 1, 0)]) / 2)]

@@ -1,0 +1,164 @@
+"""What each pass does to a program that needs it. Other tests check the results."""
+
+import math
+import re
+
+import pytest
+
+import te
+from lowering.loops import Accumulate, Block, For, descendants
+from lowering.pipeline import lower_for
+from lowering.schedule.sums import most_steps
+from perf_reports.benchmark.workloads import WORKLOADS
+from te import ops
+from te.ir.sizes import shape_value
+from tests.lowering.harness import AVX2, with_gradients
+from tests.lowering.operators import call_of, over
+
+x = te.placeholder((2048, 1024), name="x")
+
+
+def scheduled(outputs, *inputs):
+    return lower_for(AVX2, outputs, list(inputs))
+
+
+def with_gradient(name, n, m):
+    return lower_for(AVX2, *call_of(name, n, m)[:2])
+
+
+def scratch(program):
+    return {tensor.name: tensor.shape for tensor in program.scratch}
+
+
+def largest_scratch(program):
+    return max((math.prod(tensor.shape) for tensor in program.scratch), default=0)
+
+
+def loops(program):
+    return [statement for statement in descendants(program.body) if isinstance(statement, For)]
+
+
+def formulas(program):
+    """Of each nest, without its plan."""
+    blocks = (s for s in descendants(program.body) if isinstance(s, Block))
+    return ["\n".join(block.comment).partition("\nLoops:")[0] for block in blocks]
+
+
+def test_a_chain_of_elementwise_stages_stores_nothing():
+    program = scheduled([te.tanh(x * 2 + 1) * x], x)
+    assert not program.scratch
+    assert len(formulas(program)) == 1
+
+
+def test_a_dear_value_under_a_broadcast_is_stored():
+    w = te.placeholder((1024,), name="w")
+    gain = te.compute(w.shape, lambda j: te.exp(w[j]), "gain")
+    assert scratch(scheduled([x * gain], x, w))["gain"] == (1024,)
+
+
+def test_a_pairwise_tensor_that_the_user_wrote_is_never_stored_whole():
+    assert largest_scratch(with_gradient("kernel_sum", 20_000, 20_000)) < 20_000 * 100
+
+
+def test_nor_is_one_whose_sizes_are_unknown():
+    program = lower_for(AVX2, *call_of("kernel_sum", 1, 1, symbolic=True)[:2])
+    sizes = {"n": 20_000, "m": 20_000}
+    assert max(math.prod(shape_value(t, sizes)) for t in program.scratch) < 20_000 * 1000
+
+
+def test_the_gaussian_kernel_sum_needs_scratch_only_in_proportion_to_its_inputs():
+    inputs = [te.placeholder(shape) for shape in ((20_000, 3), (20_000, 3), (20_000,))]
+    y = WORKLOADS["gaussian_kernel_sum"].operator(*inputs)
+    assert largest_scratch(lower_for(AVX2, *with_gradients([y], inputs))) < 20_000 * 100
+
+
+def test_a_softmax_runs_in_one_parallel_loop_with_a_few_rows_of_scratch():
+    program = scheduled([ops.softmax(x)], x)
+    assert sum(loop.parallel is not None for loop in loops(program)) == 1
+    assert largest_scratch(program) <= 128 * 1024
+
+
+def test_a_small_program_starts_no_threads():
+    assert all(loop.parallel is None for loop in loops(with_gradient("normalisation", 7, 9)))
+
+
+def test_with_symbolic_sizes_threads_depend_on_the_call():
+    v = te.placeholder((te.var("n"),), name="v")
+    assert re.search(r"in parallel if .*\bn\b", str(scheduled([te.exp(v)], v)))
+
+
+def test_sums_of_one_dear_value_along_different_axes_merge():
+    a, b = te.placeholder((900,), name="a"), te.placeholder((800,), name="b")
+    i, j = over(900, 800)
+    rows = te.compute((900,), lambda i: te.sum(te.exp(a[i] * b[j]), axis=j), "rows")
+    columns = te.compute((800,), lambda j: te.sum(te.exp(a[i] * b[j]), axis=i), "columns")
+    assert sum("exp(" in text for text in formulas(scheduled([rows, columns], a, b))) == 1
+
+
+@pytest.mark.parametrize(("lag", "depth"), [(1, 2), (3, 4)])
+def test_a_history_that_only_the_next_steps_need_is_a_ring(lag, depth):
+    state = te.scan(x.shape, lambda s, t, i: s[t - lag, i] / 2 + x[t, i], name="state")
+    assert scratch(scheduled([te.tanh(state)], x))["state"][0] == depth
+
+
+def test_a_history_that_is_read_out_of_step_is_kept():
+    state = te.scan(x.shape, lambda s, t, i: s[t - 1, i] / 2 + x[t, i], name="state")
+    backwards = te.compute(x.shape, lambda t, i: te.tanh(state[2047 - t, i]))
+    assert scratch(scheduled([backwards], x))["state"][0] == 2048
+
+
+def test_a_scan_along_the_last_axis_has_its_rows_outside_time():
+    lengths = [loop.axis.args[1].data for loop in loops(scheduled([ops.cumsum(x, 1)], x))]
+    assert lengths[lengths.index(1024) + 1 :] == [4]
+
+
+def test_a_product_packs_a_transposed_operand_and_keeps_a_tile_in_registers():
+    w = te.placeholder((512, 1024), name="w")
+    program = scheduled([ops.matmul(x, ops.transpose(w))], x, w)
+    assert any(name.endswith("_packed") for name in scratch(program))
+    assert len(set(re.findall(r"(total\d+) = fma\(", str(program)))) >= 8
+
+
+def test_a_long_contraction_is_cut_into_blocks():
+    a, b = te.placeholder((96, 8000), name="a"), te.placeholder((8000, 96), name="b")
+    product = scheduled([ops.matmul(a, b)], a, b)
+    innermost = [
+        loop for loop in loops(product) if any(isinstance(s, Accumulate) for s in loop.body)
+    ]
+    assert 100 < max(most_steps(loop.axis) for loop in innermost) <= AVX2.longest_reduction
+
+
+def test_the_interior_of_a_padded_stencil_has_no_tests():
+    def difference(i, j):
+        return te.if_then_else(j >= 1, x[i, j - 1], 0) + te.if_then_else(j < 1023, x[i, j + 1], 0)
+
+    listing = str(scheduled([te.compute(x.shape, difference, "y")], x))
+    stores = [line for line in listing.splitlines() if line.lstrip().startswith("y[")]
+    assert {" if " in line for line in stores} == {False, True}
+
+
+def test_an_index_that_is_halved_runs_by_phase_without_dividing():
+    doubled = te.compute((2048, 2048), lambda i, j: x[i, j // 2], "y")
+    code = [line for line in str(scheduled([doubled], x)).splitlines() if "#" not in line]
+    assert any("zip(" in line for line in code)
+    assert not any("//" in line for line in code)
+
+
+def test_a_tiny_last_axis_joins_the_one_before():
+    points = te.placeholder((10_000, 3), name="points")
+    assert "Loops: ij by" in str(
+        scheduled([te.compute(points.shape, lambda i, j: -points[i, j])], points)
+    )
+
+
+def test_a_long_sum_adds_short_runs_into_a_float64_total():
+    v = te.placeholder((8, 100_000), name="v")
+    assert "float64(" in str(lower_for(None, [ops.sum(v, 1)], [v]))
+    assert "float64(" not in str(lower_for(None, [ops.sum(v, 0)], [v]))
+
+
+def test_threads_add_a_scatter_into_copies_of_their_own():
+    shapes = scratch(with_gradient("histogram", 2048, 1024))
+    copies, bins = next(shape for name, shape in shapes.items() if "_parts" in name)
+    assert copies >= AVX2.cores
+    assert bins == 7
