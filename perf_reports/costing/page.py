@@ -79,7 +79,12 @@ def _roofline(breakdown: Breakdown) -> Figure:
         axes.scatter(*place, s=15 + 200 * row.seconds / breakdown.prediction.seconds, color="0.2")
         if rank < _MOST_LABELS:
             axes.annotate(
-                row.counts.name, place, (8, -3), textcoords="offset points", parse_math=False
+                row.counts.name,
+                place,
+                (10, -14 * (rank + 1)),  # stages often share a place
+                textcoords="offset points",
+                arrowprops={"arrowstyle": "-", "color": "0.6"},
+                parse_math=False,
             )
     axes.set(xscale="log", yscale="log", xlabel="Operations per byte", ylabel="Predicted GFLOP/s")
     axes.legend(frameon=False, loc="lower right")
