@@ -27,8 +27,8 @@ class Target:
     longest_reduction: int = 1024  # of a contraction, past which it is cut into blocks
 
     @property
-    def masks_stores(self) -> bool:
-        """Whether storing only some lanes is as quick as storing all."""
+    def has_masks(self) -> bool:
+        """Whether working on only some lanes is as quick as working on all."""
         return self.vector_bytes == 64
 
 

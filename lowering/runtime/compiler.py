@@ -27,7 +27,9 @@ FLAGS = (
     *("-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
     *("-Wno-psabi", "-pipe", "-shared", "-fPIC"),
 )
-OPTIONAL_FLAGS = ("-march=native", "-fopenmp")
+# gcc 12's tree-pre can move a vector above the loads that make it. Predictive commoning keeps loads
+# for the next step in registers that a tile needs.
+OPTIONAL_FLAGS = ("-march=native", "-fopenmp", "-fno-tree-pre", "-fno-predictive-commoning")
 _PROBE = """
 #ifdef _OPENMP
 #include <omp.h>

@@ -17,7 +17,7 @@ _UNFORESEEN = 0.5  # lines, for the start of each run that prefetching cannot fo
 _STREAMS = 16  # that it can follow
 _PAGE = 4096  # bytes, at which stride all lines compete for the same cache set
 _THRASHING = 3  # times the cost, for parts of lines that evict each other
-_L1_LINES = 512
+_L1_LINES, _WAYS = 512, 8
 _USABLE = 0.8  # of a cache
 
 
@@ -93,13 +93,19 @@ def _packed_footprint(access: Access, extents: list[int], vector: Loops) -> tupl
 def _footprint(access: Access, extents: list[int]) -> tuple[float, float]:
     """The lines that it touches, and the bytes of cache that they occupy."""
     run = stride = access.item
+    rows = places = 1  # its runs, and the distinct offsets in a page at which they start
+    spacing = _PAGE
     for extent, size in zip(extents[::-1], access.shape[::-1], strict=True):
-        if run < stride and extent > 1:
-            break
-        run, stride = run * extent if run == stride else run, stride * size
-    rows = math.prod(extents) * access.item / run
+        if run == stride and rows == 1:
+            run *= extent
+        elif extent > 1:
+            step = min(stride & -stride, _PAGE)
+            rows, places = rows * extent, places * min(extent, _PAGE // step)
+            spacing = min(spacing, step)
+        stride *= size
     lines = max(run / LINE_BYTES + 0.5, 1)
-    crowding = max(min(stride & -stride, _PAGE) / (lines * LINE_BYTES), 1) if rows > 8 else 1
+    spacing = max(spacing, _PAGE // places) if rows > _WAYS * places else spacing
+    crowding = max(spacing / (lines * LINE_BYTES), 1) if rows > _WAYS else 1
     each = lines + _UNFORESEEN * (rows > _STREAMS)
     each *= _THRASHING if run < LINE_BYTES and rows * crowding > _L1_LINES else 1
     return rows * each, rows * lines * LINE_BYTES * crowding

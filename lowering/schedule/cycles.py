@@ -12,6 +12,7 @@ from lowering.schedule.sketch import Access, Loops, Sketch
 from lowering.target import LINE_BYTES, Target
 
 _LATENCY = 4  # cycles from one addition into a total to the next
+_BUSY_LATENCY, _SPILLED_LATENCY = 5.5, 11  # the same with no port idle, and by way of memory
 _PORTS = 2  # for arithmetic, and for loads
 _ISSUE = 5  # instructions per cycle
 _ENTRY = 6  # cycles to start a loop
@@ -30,6 +31,12 @@ class Choice(NamedTuple):
     unroll: tuple[int, ...]
     packed: frozenset[Pattern] = frozenset()
     peeled: Loops = frozenset()
+
+    def switching_packing(self, pattern: Pattern) -> "Choice":
+        return self._replace(packed=self.packed ^ {pattern})
+
+    def switching_peeling(self, loop: int) -> "Choice":
+        return self._replace(peeled=self.peeled ^ {loop})
 
 
 @dataclass(slots=True)
@@ -194,7 +201,7 @@ class _Issue:
         zipped = any(choice.unroll[k] == 2 for k, slope in access.slopes[-1].items() if slope == 1)
         if stride == 2 and writes and zipped:
             return reads * each, (1 + reads) * registers, each
-        if stride == 2 and (not writes or self._model.target.masks_stores):
+        if stride == 2 and (not writes or self._model.target.has_masks):
             return reads * 2 * each, (reads + 2 * writes) * registers, writes * 2 * each
         rows = [choice.unroll[other] for other, slope in access.slopes[-1].items() if slope == 1]
         columns = min(max(rows, default=0), lanes)
@@ -215,6 +222,8 @@ class _Issue:
             loads, stores = body.loads + 2 * spills, body.stores + spills * (body.totals > 0)
             issued = (body.arithmetic + loads + stores + 2 * runs) / _ISSUE
             ports = (body.arithmetic / _PORTS, loads / _PORTS, stores, issued)
-            cycles += max(*ports, _LATENCY * runs * (body.totals > 0)) + _EXPOSED * issued
+            busy = _BUSY_LATENCY if body.arithmetic >= _PORTS * _LATENCY * runs else _LATENCY
+            latency = (_SPILLED_LATENCY if spills else busy) * runs * (body.totals > 0)
+            cycles += max(*ports, latency) + _EXPOSED * issued
             cycles += _ENTRY * runs / self.trips[loops[-1]] if loops else 0
         return cycles * (1 + self._code * self._pieces / _CODE)

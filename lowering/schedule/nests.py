@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from lowering.checks import Fault
 from lowering.loops import storage
 from lowering.schedule.forms import with_inner_reduction
+from lowering.schedule.guards import with_guards_outside
 from lowering.schedule.packing import Packed, Window, window_of, with_packed
 from lowering.schedule.plan import Pattern
 from lowering.schedule.reductions import in_blocks
@@ -40,15 +41,22 @@ def as_written(nest: Nest) -> Final:
 
 
 @dataclass
-class _Level:
-    """A loop around the nests that are being settled, and what they need placed around it."""
+class _Copies:
+    """What packs tensors before a nest or a loop, and unpacks them after it."""
 
-    loop: Loop
     before: list[Nest] = field(default_factory=list)
     after: list[Nest] = field(default_factory=list)
+
+
+@dataclass
+class _Level:
+    """A loop around the nests that are being settled."""
+
+    loop: Loop
+    copies: _Copies = field(default_factory=_Copies)
     scratch: list[Tensor] = field(default_factory=list)
 
-    def blocks(self, window: Window, nest: Nest) -> bool:
+    def confines(self, window: Window) -> bool:
         """Whether the copy must stay inside this loop."""
         if any(self.loop.axis in start.free for start in window.starts):
             return True
@@ -88,7 +96,10 @@ class Planner:
         body = self.settled(loop.body, pack)
         self._levels.pop()
         loop = replace(loop, body=tuple(body), scratch=(*loop.scratch, *level.scratch))
-        return [*self._copies(level.before), loop, *self._copies(level.after)]
+        return self._between(level.copies, loop)
+
+    def _between(self, copies: _Copies, item: Item) -> list[Item]:
+        return [*self._copies(copies.before), item, *self._copies(copies.after)]
 
     def _copies(self, nests: Sequence[Nest]) -> list[Item]:
         alone = not self._levels
@@ -98,9 +109,9 @@ class Planner:
     def _runs(self, depth: int = 0) -> int:
         return math.prod(typical_steps(level.loop.axis) for level in self._levels[depth:])
 
-    def _depth(self, window: Window, nest: Nest) -> int:
+    def _depth(self, window: Window) -> int:
         """How many of the loops stay around a window's copy."""
-        blocking = (k + 1 for k, level in enumerate(self._levels) if level.blocks(window, nest))
+        blocking = (k + 1 for k, level in enumerate(self._levels) if level.confines(window))
         return max(blocking, default=0)
 
     def _windows(self, nest: Nest, sketch: Sketch) -> dict[Pattern, Window]:
@@ -135,7 +146,7 @@ class Planner:
         ):
             return [as_written(written)]
         windows = self._windows(nest, sketch) if pack else {}
-        depths = {pattern: self._depth(window, nest) for pattern, window in windows.items()}
+        depths = {pattern: self._depth(window) for pattern, window in windows.items()}
         lanes = self._target.vector_bytes // 4
         packing = {
             pattern: window.elements * max(lanes / window.run, 1) / self._runs(depths[pattern])
@@ -143,16 +154,16 @@ class Planner:
         }
         plan = best_plan(sketch, packing, self._runs(), self._target)
         packed = {pattern: Packed(windows[pattern], plan) for pattern in plan.packed}
-        here = _Level(Loop(nest.trunk[0] if nest.trunk else written.writes[0].value, ()))
+        places = [*(level.copies for level in self._levels), _Copies()]
         for pattern, copy in packed.items():
-            level = [*self._levels, here][depths[pattern]]
             before, after = copy.copies()
-            level.before += [before] if before else []
-            level.after += [after] if after else []
+            places[depths[pattern]].before += [before] if before else []
+            places[depths[pattern]].after += [after] if after else []
             for outer in self._levels[: depths[pattern]]:
                 outer.scratch += [copy.tensor] if outer.loop.parallel is not None else []
         tiled = with_sums_in_runs(Tiler(plan).nest(with_packed(nest, packed)))
+        tiled = tiled if self._target.has_masks else with_guards_outside(tiled)
         final = Final(
             with_zipped_writes(tiled.map(with_transposes)), (*stage_lines(written), plan.summary())
         )
-        return [*self._copies(here.before), final, *self._copies(here.after)]
+        return self._between(places[-1], final)

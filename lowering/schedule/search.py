@@ -7,6 +7,7 @@ one step at a time, by moving a loop, packing a tensor or resizing the tile, wit
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from lowering.schedule.cycles import Choice, Model
 from lowering.schedule.plan import Pattern, Plan
@@ -22,6 +23,7 @@ _STARTS, _TILES, _FINALISTS = 4, 12, 2
 _MOST_ROUNDS = 6
 _LEAST_REUSE = 48
 _GAIN = 0.98  # a change must bring the cost below this share, so that ties keep the simpler plan
+_CLEAR_GAIN = 0.94
 _QUICK = 30_000  # cycles, below which the first reasonable plan will do
 
 
@@ -84,9 +86,9 @@ class _Search:
         """Ways to switch the packing of one tensor, or the peeling of one loop's borders."""
         for pattern in self._packing:
             if self._can_pack(pattern, choice.vector):
-                yield lambda c, p=pattern: c._replace(packed=c.packed ^ {p})  # type: ignore[misc]
+                yield partial(Choice.switching_packing, pattern=pattern)
         for loop in self._sketch.interiors:
-            yield lambda c, k=loop: c._replace(peeled=c.peeled ^ {k})  # type: ignore[misc]
+            yield partial(Choice.switching_peeling, loop=loop)
 
     def _toggled(self, choice: Choice) -> Choice:
         for toggle in self._toggles(choice):
@@ -194,7 +196,20 @@ class _Search:
                 few = [*ranked[:2], *sorted(ranked[:_TILES], key=model.cycles)[:2]]
                 tiled.append(min(map(self._toggled, dict.fromkeys(few)), key=model.cycles))
         tiled.sort(key=lambda choice: model.issue(choice) + model.cycles(choice) / 2)
-        return min(map(self._improved, tiled[:_FINALISTS]), key=model.cycles, default=plain)
+        best = min(map(self._improved, tiled[:_FINALISTS]), key=model.cycles, default=plain)
+        return self._retiled(best) if best.packed else best
+
+    def _retiled(self, choice: Choice) -> Choice:
+        """A better tile may fit the cache only in another order, which no single step reaches."""
+        model, depth = self.model, len(self._trunk)
+        trunk = sorted(choice.order[:depth], key=lambda loop: loop not in choice.vector)
+        order = (*trunk, *choice.order[depth:])
+        if order == choice.order or not self._is_valid(order):
+            return choice
+        start = choice._replace(order=order, unroll=(1,) * len(order))
+        tiles = sorted(dict.fromkeys(self._tilings(start)), key=model.issue)[:2]
+        other = min(tiles, key=model.cycles, default=choice)
+        return other if model.cycles(other) < _CLEAR_GAIN * model.cycles(choice) else choice
 
 
 def best_plan(
