@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from lowering.schedule.blocking import Blocking
 from lowering.schedule.cuts import Cut, Region
+from lowering.schedule.keeping import Keeper
 from lowering.schedule.reshaping import in_block
 from lowering.schedule.tree import Item, Loop, with_time_loops
 from te.index.polynomial import Poly
@@ -98,15 +99,19 @@ class Blocks:
     def _in_block(self, cut: Cut) -> Nest:
         return in_block(cut.nest, cut.axis, self._start, self._blocking.size).retarget(self._place)
 
-    def items(self, parallel: Node | None, alone: Callable[[Nest], list[Item]]) -> list[Item]:
-        """`alone` schedules a nest that runs before or after the loop."""
+    def items(
+        self, parallel: Node | None, alone: Callable[[Nest], list[Item]], room: int
+    ) -> list[Item]:
+        """`alone` schedules a nest outside the loop. Kept values may take `room` bytes."""
         before, cuts = [], []
         for tensor, fill in self._fills.items():
             if cut := self._fill_cut(tensor):
                 cuts.append(cut)
             elif tensor not in self._copies:
                 before += alone(fill)
-        body = with_time_loops([self._in_block(cut) for cut in (*cuts, *self._region.cuts)])
+        keeper = Keeper(self._loops, room)
+        nests = keeper.nests([self._in_block(cut) for cut in (*cuts, *self._region.cuts)])
+        body = with_time_loops(nests)
         for tensor, subtotal in self._subtotals.items():
             axes, copy = axes_for(tensor), self._copies[tensor]
             zero = Write(subtotal, axes, axes, identity("sum", subtotal.dtype))
@@ -114,7 +119,7 @@ class Blocks:
             body = [Nest((zero,)), *body, Nest((flush,))]
         if self._copies:
             body = [*map(self._start_copy, self._copies), Loop(self._loops[1], tuple(body))]
-        scratch = (*self._slices.values(), *self._subtotals.values())
+        scratch = (*self._slices.values(), *self._subtotals.values(), *keeper.tensors)
         loop = Loop(self._loops[0], tuple(body), False, parallel, scratch)
         after = [item for t in self._copies for item in alone(self._combined(t))]
         return [*before, loop, *after]

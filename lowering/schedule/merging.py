@@ -28,7 +28,7 @@ class _Offer(NamedTuple):
     value: Node
 
 
-def _outline(root: Node) -> int:
+def outline(root: Node) -> int:
     """Equal for expressions that differ only in their variables and the order of sums of them."""
 
     def rule(node: Node) -> int:
@@ -81,11 +81,11 @@ def merged(stages: Sequence[Stage]) -> list[Stage]:
 
     for position in range(len(slots)):
         for late in _offers(position, slots[position][-1]):
-            early = offered.get(_outline(late.value))
+            early = offered.get(outline(late.value))
             if early and can_wait(early, position) and (nest := _joined(early, late)):
                 slots[early.position][-1:] = [early.fill] if early.fill else []
                 slots[position][-1:] = [late.fill, nest] if late.fill else [nest]
                 offered = {key: o for key, o in offered.items() if o.position != early.position}
                 break
-        offered |= {_outline(o.value): o for o in _offers(position, slots[position][-1])}
+        offered |= {outline(o.value): o for o in _offers(position, slots[position][-1])}
     return [stage for slot in slots for stage in slot]

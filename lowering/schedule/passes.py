@@ -6,6 +6,7 @@ from lowering.schedule.columns import with_rows_outside
 from lowering.schedule.inlining import inlined, with_long_reductions_apart
 from lowering.schedule.merging import merged
 from lowering.schedule.nests import Planner, as_written
+from lowering.schedule.reciprocals import with_reciprocals
 from lowering.schedule.recurrences import with_consumers_inside, with_short_histories
 from lowering.schedule.regions import Fuser
 from lowering.schedule.reshaping import without_unit_axes
@@ -32,7 +33,7 @@ def plain(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Item]:
 def optimised(stages: Sequence[Stage], results: Sequence[Tensor], target: Target) -> list[Item]:
     renamer, fuser = Renamer(), Fuser(target)
     stages = with_long_reductions_apart(inlined(stages, results))
-    stages = with_consumers_inside(_safe(stages))
+    stages = with_consumers_inside(_safe(with_reciprocals(stages)))
     stages = [without_unit_axes(s).map(renamer) if isinstance(s, Nest) else s for s in stages]
     stages = with_short_histories(merged(stages), results)
     items = with_rows_outside(fuser.fused(stages, results))

@@ -84,7 +84,7 @@ class Fuser:
                 fills = [fill for unit in members for fill in unit.fills]
                 blocks = Blocks(region, blocking, self._inner(region, members), fills)
                 parallel = self._is_worth_threads(region) if blocking.parallel else None
-                items += blocks.items(parallel, self.alone)
+                items += blocks.items(parallel, self.alone, self._target.l2_bytes // 4)
             else:
                 members = waiting[:1]
                 items += self._uncut(members[0])
