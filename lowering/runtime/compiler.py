@@ -27,9 +27,13 @@ FLAGS = (
     *("-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
     *("-Wno-psabi", "-pipe", "-shared", "-fPIC"),
 )
-# gcc 12's tree-pre can move a vector above the loads that make it. Predictive commoning keeps loads
-# for the next step in registers that a tile needs.
-OPTIONAL_FLAGS = ("-march=native", "-fopenmp", "-fno-tree-pre", "-fno-predictive-commoning")
+OPTIONAL_FLAGS = (
+    "-march=native",
+    "-fopenmp",
+    "-mtune=generic",  # tuned for Zen, gcc loads a tile's operand again at each use
+    "-fno-predictive-commoning",  # it keeps loads for the next step in registers that a tile needs
+    "-fno-tree-pre",  # in gcc 12, it can move a vector above the loads that make it
+)
 _PROBE = """
 #ifdef _OPENMP
 #include <omp.h>

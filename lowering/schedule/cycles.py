@@ -1,12 +1,14 @@
 """A model of the cycles that a plan takes. It only ranks plans: `predict_time` is another model."""
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from lowering.schedule.caches import Tiles, waiting
+from lowering.schedule.guards import FEWEST_UNGUARDED_STEPS
 from lowering.schedule.plan import Pattern
 from lowering.schedule.sketch import Access, Loops, Sketch
 from lowering.target import LINE_BYTES, Target
@@ -18,6 +20,7 @@ _ISSUE = 5  # instructions per cycle
 _ENTRY = 6  # cycles to start a loop
 _FOLD = 10  # instructions to combine the lanes of a vector
 _MASK = 4  # instructions to make a mask from an index
+_SUBTOTAL = 4  # instructions to add a total to another under a mask
 _UNALIGNED = 1.5  # loads, for a vector that may straddle two lines
 _EXPOSED = 0.3  # of the time to issue instructions, which the busiest port does not hide
 _CODE = 3000  # instructions that double a plan's cost: long code is slow to compile
@@ -167,6 +170,24 @@ class _Issue:
             outer.arithmetic += results * (folds + copies / separate)
             self._code += copies + separate * folds
 
+    def _count_blends(self) -> None:
+        """Without mask registers, a guard on a tile takes a blend for each total, and registers."""
+        sketch, vector, unroll = self._sketch, self._choice.vector, self._choice.unroll
+        tests = {(scope, frozenset((loop, inner))) for loop, scope, inner in sketch.clipping}
+        tests |= {(group.scope, group.free) for group in sketch.arithmetic if group.kind == "mask"}
+        masks: dict[int, tuple[_Body, int]] = {}
+        for total, (scope, free) in itertools.product(sketch.totals, tests):
+            if scope == total.scope and any(k in vector or unroll[k] > 1 for k in free):
+                inner, steps, _ = self._place(scope, total.free)
+                outer, blends, _ = self._place(scope, free | sketch.scopes[scope].anchor)
+                apart, share = steps >= FEWEST_UNGUARDED_STEPS * blends, self._tests(free)
+                outer.arithmetic += share * (_SUBTOTAL * blends if apart else steps)
+                if share > 0.5 and not (apart and vector.isdisjoint(free)):
+                    held = math.prod(unroll[k] for k in free)
+                    masks[scope] = inner, max(held, masks.get(scope, (inner, 0))[1])
+        for body, held in masks.values():
+            body.kept += held - 1  # a spare register takes the first
+
     def _count_accesses(self) -> None:
         vector, unroll = self._choice.vector, self._choice.unroll
         major = max(range(len(unroll)), key=unroll.__getitem__)
@@ -213,6 +234,8 @@ class _Issue:
     def _cycles(self) -> float:
         self._count_arithmetic()
         self._count_totals()
+        if not self._model.target.has_masks:
+            self._count_blends()
         self._count_accesses()
         cycles = 0.0
         for loops, body in self._bodies.items():

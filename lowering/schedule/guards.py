@@ -14,7 +14,7 @@ from lowering.schedule.forms import split_guard
 from lowering.schedule.sketch import typical_steps
 from lowering.schedule.variables import nesting
 from te.ir.nodes import Node, rewrite, walk, with_args
-from te.ir.primitives import conjuncts
+from te.ir.primitives import apply, conjuncts
 from te.ir.reductions import Reduction
 from te.ir.stages import Nest
 
@@ -46,8 +46,10 @@ def _regrouped(parts: Reduction, branches: set[Node]) -> Node:
     tested = {var for test in tests if test not in branches for var in test.free}
     depth = max((k + 1 for k, axis in enumerate(parts.axes) if axis in tested), default=0)
     outer, inner = parts.axes[:depth], parts.axes[depth:]
-    if not outer or math.prod(map(typical_steps, inner)) < FEWEST_UNGUARDED_STEPS:
+    if not tested or math.prod(map(typical_steps, inner)) < FEWEST_UNGUARDED_STEPS:
         return parts.node()
     inside, outside = split_guard(parts.guard, inner)
     subtotal = parts._replace(axes=inner, guard=inside).node()
+    if not outer:
+        return apply("select", outside, subtotal, parts.identity()[0])
     return Reduction(parts.fold, outer, (subtotal,), outside).node()
