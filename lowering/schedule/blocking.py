@@ -33,6 +33,7 @@ _RAGGED = 1.03  # times the cost, where the last block is short
 _REUSE = 16  # reads of each element of two operands, from which a stage wants register tiles
 _TILE = 6  # rows of a block, with which such a stage runs at half speed
 _REVISITED = 1 / 8  # a scatter's target of unknown size is taken to be this small beside it
+_WIDENING = 0.5  # cycles to add an element of a block into a float64 total
 _UNSURE = 0.05  # more cost for each doubling of a large block, as there may be few rows
 _MOST_COPIES = 8  # of a tensor whose size is unknown
 
@@ -142,6 +143,8 @@ class _Model:
             streams[t].size * (_REVISITED if t in scattered and not _is_fixed(t) else 1)
             for t in region.summed
         )
+        dense = (t for t in region.summed if t not in scattered and region.extent.op != "const")
+        self._widened = sum(map(nominal_size, dense))
         self._sliced = {tensor: s for tensor, s in streams.items() if s.sliced}
         self._shared = [s for s in streams.values() if not s.sliced]
         self._resident = sum(min(s.size, s.touched) for s in self._shared)
@@ -174,6 +177,7 @@ class _Model:
             cycles += amount * (far * _FAR + near * _NEAR + faults)
         rate = _NEAR if self._resident <= l2 / 2 else _FAR
         cycles += rate * sum(min(s.size * s.passes * blocks, s.touched) for s in self._shared)
+        cycles += blocks * self._widened * _WIDENING
         return cycles * (_RAGGED if self.rows % size else 1)
 
 

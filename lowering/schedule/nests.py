@@ -58,7 +58,7 @@ class _Level:
 
     def confines(self, window: Window) -> bool:
         """Whether the copy must stay inside this loop."""
-        if any(self.loop.axis in start.free for start in window.starts):
+        if any(self.loop.axis in edge.free for edge in window.starts + window.spans):
             return True
         users = [
             stage

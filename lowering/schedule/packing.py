@@ -15,6 +15,7 @@ from lowering.schedule.plan import Pattern, Plan, pattern_of
 from lowering.schedule.variables import mentions
 from te.index.domains import extreme, nominal
 from te.index.polynomial import Poly
+from te.index.ranges import value_range
 from te.index.simplify import (
     ceil_quotient,
     in_range,
@@ -24,11 +25,13 @@ from te.index.simplify import (
     remainder,
     simplify,
 )
-from te.ir.nodes import ZERO, Node, const, load, reads_data, rewrite, variable, with_args
+from te.ir.nodes import ZERO, Node, const, load, reads_data, rewrite, variable, walk, with_args
 from te.ir.primitives import conjoin
 from te.ir.reductions import identity
 from te.ir.stages import Nest, Place, Write
 from te.tensor import Tensor
+
+_LONGEST_BLOCK = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -70,14 +73,14 @@ def window_of(
         if any(other != base for other in others):
             return None
         rests = [normal(line - base) for line in lines]
-        lows, highs = ([extreme(r, r.free, upper) for r in rests] for upper in (False, True))
-        known = [bound for bound in lows + highs if bound is not None and bound.op == "const"]
+        bounds = [_constant_bound(rest, upper) for rest in rests for upper in (False, True)]
+        known = [bound for bound in bounds if bound is not None]
         if not base.terms:
             starts.append(ZERO)
             spans.append(extent)
             extents.append(extent)
-        elif len(known) == 2 * len(rests) and not reads_data(base.node()):
-            least, most = min(n.data for n in known), max(n.data for n in known)
+        elif len(known) == len(bounds) and not reads_data(base.node()):
+            least, most = min(known), max(known)
             starts.append(normal(base + least))
             # Past its span, a short block would write into that of another thread.
             tops = (extreme(r, r.free.difference(outer), True) or const(most) for r in rests)
@@ -86,6 +89,14 @@ def window_of(
         else:
             return None
     return Window(tensor, tuple(starts), tuple(spans), tuple(extents), tuple(indices), combine)
+
+
+def _constant_bound(index: Node, upper: bool) -> int | None:
+    """A block of a symbolic axis has one too, although it may be short."""
+    bound = extreme(index, index.free, upper)
+    value = None if bound is None else value_range(bound)[upper]
+    exact = bound is not None and bound.op == "const"
+    return value if exact or (value is not None and abs(value) <= _LONGEST_BLOCK) else None
 
 
 def _outer_part(index: Poly, outer: Sequence[Node]) -> Poly:
@@ -103,12 +114,17 @@ class _Part(NamedTuple):
     role: str
     width: int = 1
 
+    def extent(self, whole: Node) -> Node:
+        if self.role == "place":
+            return const(self.width)
+        return normal(ceil_quotient(whole, self.width))
+
 
 class Packed:
     def __init__(self, window: Window, plan: Plan) -> None:
         self.window = window
         self._parts = sorted(part for d in range(window.tensor.ndim) for part in self._cut(d, plan))
-        shape = [self._extent(part) for part in self._parts]
+        shape = [part.extent(window.extents[part.dimension]) for part in self._parts]
         self.tensor = Tensor(f"{window.tensor.name}_packed", shape, window.tensor.dtype)
 
     def _cut(self, d: int, plan: Plan) -> list[_Part]:
@@ -127,12 +143,6 @@ class Packed:
         width = plan.width(at.data)
         return [_Part((0, rank), d, "tile", width), _Part((1, rank), d, "place", width)]
 
-    def _extent(self, part: _Part) -> Node:
-        extent = self.window.extents[part.dimension]
-        return (
-            const(part.width) if part.role == "place" else normal(ceil_quotient(extent, part.width))
-        )
-
     def place(self, index: tuple[Node, ...]) -> Place:
         offsets = [Poly.of(at) - start for at, start in zip(index, self.window.starts, strict=True)]
         return self.tensor, tuple(
@@ -149,6 +159,9 @@ class Packed:
         tensor, combine = self.window.tensor, self.window.combine
         axes, index = [], [Poly.of(start) for start in self.window.starts]
         for part, extent in zip(self._parts, self.tensor.extents, strict=True):
+            span = self.window.spans[part.dimension]
+            if any(node.op == "size" for node in walk([span])):  # it may be far below its bound
+                extent = part.extent(span)
             axes.append(variable(tensor.axis_names[part.dimension], 0, simplify(extent)))
             index[part.dimension] += Poly.of(axes[-1]) * (part.width if part.role == "tile" else 1)
         at, source = tuple(axes), tuple(map(normal, index))

@@ -23,12 +23,13 @@ from te.tensor import Tensor
 
 Loops = frozenset[int]
 
-_LONGEST_KNOWN = 1 << 32
+_LONGEST_KNOWN = 1 << 20  # steps; a greater bound on a symbolic loop is only the limit on sizes
 
 
 def typical_steps(axis: Node) -> int:
     most = most_steps(axis)
-    known = most <= _LONGEST_KNOWN and not any(map(reads_data, axis.args))
+    bounded = most <= _LONGEST_KNOWN or all(node.op != "size" for node in walk(axis.args))
+    known = bounded and not any(map(reads_data, axis.args))
     return max(most if known else nominal_length(axis), 1)
 
 
