@@ -12,7 +12,7 @@ from te.index.prover import inequality
 from te.index.ranges import value_range
 from te.index.simplify import ceil_quotient, normal, quotient
 from te.ir import dtypes
-from te.ir.nodes import TRUE, Node
+from te.ir.nodes import TRUE, Node, const
 from te.ir.primitives import PRIMITIVES, apply
 from te.ir.printer import Names
 from te.ir.reductions import Reduction
@@ -228,8 +228,12 @@ class Expressions:
             if condition is TRUE:
                 return value, _ATOM
             return f"{self(condition, _PRECEDENCE['lt'])} ? {value} : 0", 1
-        mask = None if condition is TRUE else self.widened(condition, lanes)
-        return self.vector_load(node.data, place, lanes, mask), _ATOM
+        mask = self.widened(condition, lanes) if lane_of(condition) else None
+        value = self.vector_load(node.data, place, lanes, mask)
+        if mask or condition is TRUE:
+            return value, _ATOM
+        zeros = self.widened(const(0, node.dtype), lanes)
+        return f"{self(condition, _PRECEDENCE['lt'])} ? {value} : {zeros}", 1
 
     def vector_load(self, tensor: Tensor, place: Place, lanes: int, mask: str | None) -> str:
         arguments = [self.pointer(tensor, place.start)]

@@ -34,6 +34,7 @@ _REUSE = 16  # reads of each element of two operands, from which a stage wants r
 _TILE = 6  # rows of a block, with which such a stage runs at half speed
 _REVISITED = 1 / 8  # a scatter's target of unknown size is taken to be this small beside it
 _WIDENING = 0.5  # cycles to add an element of a block into a float64 total
+_UNHINTED = 2000  # cycles for the first rows of a scatter, which no prefetch has foreseen
 _UNSURE = 0.05  # more cost for each doubling of a large block, as there may be few rows
 _MOST_COPIES = 8  # of a tensor whose size is unknown
 
@@ -144,7 +145,7 @@ class _Model:
             for t in region.summed
         )
         dense = (t for t in region.summed if t not in scattered and region.extent.op != "const")
-        self._widened = sum(map(nominal_size, dense))
+        self._per_block = _WIDENING * sum(map(nominal_size, dense)) + _UNHINTED * bool(scattered)
         self._sliced = {tensor: s for tensor, s in streams.items() if s.sliced}
         self._shared = [s for s in streams.values() if not s.sliced]
         self._resident = sum(min(s.size, s.touched) for s in self._shared)
@@ -177,7 +178,7 @@ class _Model:
             cycles += amount * (far * _FAR + near * _NEAR + faults)
         rate = _NEAR if self._resident <= l2 / 2 else _FAR
         cycles += rate * sum(min(s.size * s.passes * blocks, s.touched) for s in self._shared)
-        cycles += blocks * self._widened * _WIDENING
+        cycles += blocks * self._per_block
         return cycles * (_RAGGED if self.rows % size else 1)
 
 
@@ -199,8 +200,9 @@ def best_blocking(region: Region, inner: Collection[Tensor], target: Target) -> 
                 options.append(Blocking((cycles * share + extra) / model.scale, size, True, copies))
 
     def rank(option: Blocking) -> tuple[bool, float, Blocking]:
-        large = model.work * option.size / rows > target.least_parallel_work
-        unsure = _UNSURE * math.log2(option.size) * (large and region.extent.op != "const")
+        excess = model.work * option.size / rows / max(target.least_parallel_work, 1)
+        doublings = math.log2(min(max(excess, 1), option.size))
+        unsure = _UNSURE * doublings * (region.extent.op != "const")
         eager = target.least_parallel_work == 0
         return eager and not option.parallel, option.cycles * (1 + unsure), option
 

@@ -274,3 +274,11 @@ def batch_normalisation(x, w, b):
 @operator(lambda n, m: [(n, m)])
 def sorted_products(x):
     return ops.prod(1 + ops.sort(x) / 16, 0)
+
+
+@operator(lambda n, m: [(n, m + 1), (m + 1,)])
+def repeated_exponentials(x, w):
+    rows, columns = x.shape
+    (k,) = over(columns)
+    total = te.compute((rows,), lambda i: te.sum(te.exp(x[i, k] * w[k]), axis=k))
+    return te.compute(x.shape, lambda i, j: te.exp(x[i, j] * w[j]) / te.sqrt(total[i]))

@@ -73,3 +73,33 @@ def test_lanes_that_meet_in_one_element_all_count():
     steps = np.arange(101)
     arrays = [(steps // 40).astype("int32"), steps % 7 == 0, np.cos(steps, dtype="float32")]
     Call(outputs, [place, flag, x], arrays).check_on(*EAGER[:2])
+
+
+@pytest.mark.parametrize("target", EAGER[:2])
+def test_an_infinite_weight_stays_out_of_the_borders_that_it_does_not_reach(target):
+    image, w = te.placeholder((1, 9, 7, 19), name="image"), te.placeholder((12, 9, 3, 3), name="w")
+    outputs, inputs = with_gradients([ops.conv2d(image, w, padding=1)], [image, w])
+    call = call_on_normals(outputs[1:2], inputs)
+    call.arrays[1][0, 0, 0, 0] = np.inf
+    (expected,) = call.expected()
+    assert np.isfinite(expected[0, 0]).sum() == 7 + 19 - 1
+    call.check_on(target)
+
+
+def test_a_shared_root_of_zero_or_infinity_divides_as_usual():
+    x, v = te.placeholder((5, 40), name="x"), te.placeholder((5,), name="v")
+    y = te.compute(x.shape, lambda i, j: x[i, j] / te.sqrt(v[i]))
+    row = np.resize(np.float32([0, 1e-30, -1, np.inf]), 40)
+    roots = np.float32([0, np.inf, 1e-45, 3e38, -1])
+    with np.errstate(all="ignore"):
+        expected = row / np.sqrt(roots)[:, None]
+    actual = kernel_for(EAGER[1], [y], [x, v])(np.tile(row, (5, 1)), roots)[0]
+    np.testing.assert_allclose(actual, expected, rtol=3e-7)
+
+
+@pytest.mark.parametrize("returned", [False, True])
+def test_a_maximum_of_normalised_values_finds_its_element_again(returned):
+    x, v = te.placeholder((21, 37), name="x"), te.placeholder((21,), name="v")
+    scaled = te.compute(x.shape, lambda i, j: x[i, j] / te.sqrt(1 + v[i] ** 2), "scaled")
+    outputs = [ops.max(scaled, 1), *[scaled] * returned]
+    call_on_normals(*with_gradients(outputs, [x, v])).check_on(EAGER[1])

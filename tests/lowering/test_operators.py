@@ -8,9 +8,12 @@ from tests.lowering.operators import call_of, check_at_other_sizes
 # The slow suite, test_sanitize.py, runs every operator both ways.
 FIXED = [
     *("long_contraction", "strided_grouped_convolution", "max_pooling", "causal_attention"),
-    *("second_order_filter", "lstm", "transposes", "upsampling"),
+    *("second_order_filter", "lstm", "transposes", "upsampling", "repeated_exponentials"),
 ]
-SYMBOLIC = ["matmul", "kernel_sum", "sparse_rows", "scans_along_every_axis", "histogram"]
+SYMBOLIC = [
+    *("matmul", "kernel_sum", "sparse_rows", "scans_along_every_axis", "histogram"),
+    *("repeated_exponentials", "long_contraction"),
+]
 
 
 @pytest.mark.parametrize("name", FIXED)

@@ -1,6 +1,6 @@
 """The interpreter, plain C and scheduled C agree, and a graph always gives the same C."""
 
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from lowering.target import host
@@ -9,6 +9,7 @@ from tests.lowering.harness import EAGER, PLAIN, random_call
 
 @settings(max_examples=12, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
 @given(seed=st.integers(0, 10**6))
+@example(seed=69735)  # stops gcc 12 with an internal error, if its tree-pre pass is on
 def test_every_build_agrees_with_the_interpreter(seed):
     random_call(seed).check_on(PLAIN, host(), EAGER[seed % 3])
 

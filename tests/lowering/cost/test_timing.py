@@ -18,7 +18,8 @@ from tests.programs import random_program
 
 
 def on_threads(threads, output, inputs, optimize=True):
-    return predict(lowering.lower(output, inputs, optimize), {}, IMAGINARY, threads)
+    target = replace(host(), cores=IMAGINARY.threads) if optimize else None
+    return predict(lower_for(target, [output], inputs), {}, IMAGINARY, threads)
 
 
 def dearest(prediction):

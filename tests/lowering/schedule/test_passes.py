@@ -11,6 +11,7 @@ from lowering.pipeline import lower_for
 from lowering.schedule.sums import most_steps
 from perf_reports.benchmark.workloads import WORKLOADS
 from te import ops
+from te.ir.nodes import TRUE
 from te.ir.sizes import shape_value
 from tests.lowering.harness import AVX2, with_gradients
 from tests.lowering.operators import call_of, over
@@ -162,3 +163,37 @@ def test_threads_add_a_scatter_into_copies_of_their_own():
     copies, bins = next(shape for name, shape in shapes.items() if "_parts" in name)
     assert copies >= AVX2.cores
     assert bins == 7
+
+
+@pytest.mark.parametrize(("width", "times"), [(1000, 1), (1 << 20, 2)])
+def test_a_dear_value_that_two_stages_need_is_kept_if_it_fits_the_cache(width, times):
+    rows, (k,) = te.placeholder((256, width), name="rows"), over(width)
+    total = te.compute((256,), lambda i: te.sum(te.exp(rows[i, k]), axis=k))
+    share = te.compute(rows.shape, lambda i, j: te.exp(rows[i, j]) / total[i])
+    assert sum("exp(" in text for text in formulas(scheduled([share], rows))) == times
+
+
+def test_only_a_root_that_many_elements_share_becomes_a_reciprocal():
+    v = te.placeholder((2048,), name="v")
+
+    def uses_reciprocal(divisor):
+        y = te.compute(x.shape, lambda i, j: x[i, j] / divisor(i, j))
+        return "(1.0 /" in "".join(formulas(scheduled([y], x, v)))
+
+    assert uses_reciprocal(lambda i, j: te.sqrt(v[i]))
+    assert not uses_reciprocal(lambda i, j: v[i])
+    assert not uses_reciprocal(lambda i, j: te.sqrt(x[i, j]))
+
+
+def test_without_mask_registers_the_gradient_of_a_convolution_blends_outside_its_channels():
+    image, w = te.placeholder((2, 64, 30, 30)), te.placeholder((64, 64, 3, 3))
+    outputs, inputs = with_gradients([ops.conv2d(image, w, padding=1)], [image, w])
+    statements = descendants(lower_for(AVX2, outputs[1:2], inputs).body)
+    totals = [s for s in statements if isinstance(s, Accumulate)]
+    assert {s.guard is TRUE for s in totals if s.values[0].op == "fma"} == {True}
+
+
+def test_a_product_along_a_symbolic_axis_packs_its_operands():
+    a, b = (te.placeholder((te.var("n"), 768), name=name) for name in "ab")
+    packed = scratch(scheduled([ops.matmul(ops.transpose(a), b)], a, b))
+    assert {"a_packed", "b_packed"} <= set(packed)
