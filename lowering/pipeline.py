@@ -1,6 +1,7 @@
 """From tensors to a loop program."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from lowering.checks import runtime_checks
 from lowering.loops import Allocate, For, Program, descendants, tensors_in
@@ -72,12 +73,14 @@ def _stages_between(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list
         if isinstance(stage, Nest):
             rest.append(stage.with_writes(w for w in stage.writes if w.tensor not in cut))
         elif not cut.issuperset(stage.outputs):
-            rest.append(stage.retarget(lambda t, at, s=stage: (_spare(t, s, cut), at)))  # type: ignore[misc]
+            rest.append(_without_results(stage, cut))
     return prune([stage for stage in rest if stage.outputs], outputs)
 
 
-def _spare(tensor: Tensor, stage: Stage, cut: set[Tensor]) -> Tensor:
-    return tensor.like() if tensor in cut and tensor in stage.outputs else tensor
+def _without_results(stage: Stage, given: set[Tensor]) -> Stage:
+    """A routine writes all its results, so those that are given go to spare tensors."""
+    spares = {tensor: tensor.like() for tensor in stage.outputs if tensor in given}
+    return stage.retarget(lambda tensor, at: (spares.get(tensor, tensor), at))
 
 
 def _missing(
@@ -135,7 +138,7 @@ def _results(
     for tensor in outputs:
         result = tensor.like() if tensor in taken or not tensor.stages else tensor
         if result is not tensor:
-            copies.append(assign(result, lambda index, source=tensor: load(source, index)))  # type: ignore[misc]
+            copies.append(assign(result, partial(load, tensor)))
         taken.add(tensor)
         results.append(result)
     return results, list(copies)

@@ -18,6 +18,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
+from te.index.polynomial import without_factors
+
 Number = int | Fraction
 
 
@@ -156,7 +158,7 @@ class Formula:
         while step := Formula.collect(
             (cofactor, Fraction(c) / divisor.terms[lead])
             for monomial, c in rest.terms.items()
-            if (cofactor := _without(monomial, lead)) is not None
+            if (cofactor := without_factors(monomial, lead)) is not None
         ):
             quotient, rest = quotient + step, rest - step * divisor
         return quotient, rest
@@ -176,15 +178,6 @@ def _atom(kind: str, name: str = "", *parts: Formula) -> Atom:
 
 def _order(monomial: Monomial) -> list[Any]:
     return [atom.rank for atom in monomial]
-
-
-def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
-    rest = list(monomial)
-    for factor in factors:
-        if factor not in rest:
-            return None
-        rest.remove(factor)
-    return tuple(rest)
 
 
 def size(name: str) -> Formula:

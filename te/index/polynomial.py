@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 from te.index.ranges import Range, may_wrap, value_range
 from te.ir import dtypes
 from te.ir.nodes import Node, analyse, const, height, make, next_serial, walk
 
+_Factor = TypeVar("_Factor")
 Monomial = tuple[Node, ...]
 
 _RING_OPS = ("add", "sub", "neg", "mul")
@@ -129,7 +130,7 @@ class Poly:
                 (cofactor, c // divisor.terms[lead])
                 for monomial, c in rest.terms.items()
                 if c % divisor.terms[lead] == 0
-                and (cofactor := _without(monomial, lead)) is not None
+                and (cofactor := without_factors(monomial, lead)) is not None
             )
             step = Poly.total(fits)
             if not step.terms:
@@ -181,7 +182,10 @@ def _product(monomial: Monomial, coefficient: int) -> Node:
     return reduce(lambda a, b: _ring("mul", a, b), factors)
 
 
-def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+def without_factors(
+    monomial: tuple[_Factor, ...], factors: tuple[_Factor, ...]
+) -> tuple[_Factor, ...] | None:
+    """The quotient of two products, if it is exact."""
     rest = list(monomial)
     for factor in factors:
         if factor not in rest:

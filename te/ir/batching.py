@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from te.ir.graph import checks_of, readers_of, seal, stages_of, writers_of
 from te.ir.nodes import Node, load, variable
@@ -163,7 +164,7 @@ def vectorise(
         result = batch.whole(output)
         if result in batched.values():
             source, result = result, result.like()
-            seal([assign(result, lambda index, source=source: load(source, index))])  # type: ignore[misc]
+            seal([assign(result, partial(load, source))])
         result.checks = batch.checks
         results.append(result)
     return results
