@@ -40,17 +40,20 @@ def replaced(writes: Sequence[Write], by: dict[Node, Node]) -> list[Write]:
 
 @dataclass
 class Sharing:
-    """`budget` is the most elements that a stored value may have, in each step of `clocks`."""
+    """`budget` is the most elements that a stored value may have.
+
+    One that saves whole loops of work may have as many in each step of `clocks`.
+    """
 
     name: str
     clocks: tuple[Clock, ...]
     budget: int
     stored: list[Nest] = field(default_factory=list)
 
-    def _is_storable(self, node: Node, axes: tuple[Node, ...]) -> bool:
+    def _is_storable(self, node: Node, axes: tuple[Node, ...], steps: int = 1) -> bool:
         # A stored index would lose the bounds that were proved for it.
         plain = dtypes.is_float(node.dtype) or has_reduction(node)
-        return plain and nominal_points(used_axes(axes, [node])) <= self.budget
+        return plain and steps * nominal_points(used_axes(axes, [node])) <= self.budget
 
     def _store(self, writes: Sequence[Write], chosen: dict[Node, tuple[Node, ...]]) -> list[Write]:
         by_axes: dict[tuple[Node, ...], list[Node]] = {}
@@ -98,7 +101,10 @@ class Sharing:
                 together += group
             elif not shared or _is_better_repeated(group, shared):
                 alone += group
-            elif all(self._is_storable(node, axes) for node, axes in shared.items()):
+            elif all(
+                self._is_storable(node, axes, nominal_points(times))
+                for node, axes in shared.items()
+            ):
                 alone += self._store(group, shared)
             elif _work_apart(group, terms) <= _WORTH_OF_GATHERS * work(group, times):
                 alone += group

@@ -239,3 +239,19 @@ def test_a_pairwise_value_is_never_stored():
     gradients = autodiff.differentiate(y, [x, z], *floats((N,)))
     assert lowering.estimate_performance(gradients, {N: 1000}).memory == 6000
     assert work_of(gradients, {N: 1000}) < 3 * work_of([y], {N: 1000})
+
+
+def test_the_steps_of_a_recurrence_store_nothing_as_large_as_a_matrix_that_they_share():
+    def scaled(n, steps):
+        costs, i, j = te.placeholder((n, n), "float64"), *(te.reduce_axis((0, n)) for _ in "ij")
+
+        def body(t, f, g):
+            f = te.compute((n,), lambda i: -te.logsumexp(g[j] - costs[i, j], axis=j))
+            return f, te.compute((n,), lambda j: -te.logsumexp(f[i] - costs[i, j], axis=i))
+
+        return te.iterate(steps, body, [te.ops.zeros((n,), "float64")] * 2)[0], costs
+
+    autodiff.check_grad(*scaled(5, 4), in_range=(0, 2))
+    potentials, costs = scaled(500, 100)
+    gradient = autodiff.differentiate(potentials, [costs], te.placeholder((100, 500), "float64"))
+    assert lowering.estimate_performance(list(gradient)).memory < 500 * 500 + 30 * 100 * 500
