@@ -19,9 +19,10 @@ from lowering.cost.intervals import Intervals
 from lowering.cost.periods import shortest
 from lowering.cost.residues import by_residue
 from lowering.cost.summation import Sum, closed_form, is_linear
+from te.index.domains import has_data_bounds
 from te.index.polynomial import Poly
 from te.index.ranges import value_range
-from te.ir.nodes import ONE, TRUE, Node, reads_data, walk
+from te.ir.nodes import ONE, TRUE, Node, walk
 from te.ir.primitives import conjuncts
 
 # The search for a closed form gets fewer steps after each failure, so that a program with
@@ -216,7 +217,3 @@ def _length(start: Node, stop: Node) -> Node:
             if shared is first:
                 return rest
     return (Poly.of(stop) - start).node()
-
-
-def has_data_bounds(axis: Node) -> bool:
-    return any(reads_data(end) for var in axis.free for end in var.args)

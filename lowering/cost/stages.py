@@ -8,9 +8,10 @@ from lowering.cost.estimate import Part, PerformanceEstimate, summarise
 from lowering.cost.formula import minimum
 from lowering.cost.identities import collapsed
 from lowering.cost.placement import Body, Condition, place
-from lowering.cost.points import Count, PointCounter, Subscript, has_data_bounds
+from lowering.cost.points import Count, PointCounter, Subscript
 from lowering.cost.work import Peak, Work, lines_of
 from te.accesses import Access, reads_in
+from te.index.domains import has_data_bounds
 from te.ir.dtypes import ITEM_SIZE
 from te.ir.nodes import TRUE, Node, in_order, reads_data
 from te.ir.primitives import conjoin, conjuncts

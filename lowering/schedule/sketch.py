@@ -12,7 +12,7 @@ from lowering.schedule.pieces import interior_of
 from lowering.schedule.plan import Pattern, pattern_of
 from lowering.schedule.sums import most_steps
 from lowering.schedule.variables import mentions
-from te.index.domains import hull, length, nominal, nominal_length
+from te.index.domains import has_data_bounds, hull, length, nominal, nominal_length
 from te.index.polynomial import Poly
 from te.ir import dtypes
 from te.ir.nodes import Label, Node, reads_data, walk
@@ -139,7 +139,7 @@ class Sketch:
         for axis in axes:
             for outer in (var for var in axis.free - {axis} if var.data in self._numbers):
                 self.clipping.append((self._numbers[outer.data], number, self._numbers[axis.data]))
-                if hull(axis, {outer}) is None:
+                if has_data_bounds(outer) or hull(axis, {outer}) is None:
                     self.uneven.add(self._numbers[outer.data])
         self.clipping.sort()
         return number

@@ -182,6 +182,10 @@ def nominal(extent: Extent) -> int:
     return int(node.cache["nominal"])
 
 
+def has_data_bounds(axis: Node) -> bool:
+    return any(reads_data(end) for var in axis.free for end in var.args)
+
+
 def nominal_length(axis: Node) -> int:
     if any(map(reads_data, axis.args)):
         return NOMINAL_RUN

@@ -10,6 +10,7 @@ from tests.lowering.harness import EAGER, PLAIN, random_call
 @settings(max_examples=12, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
 @given(seed=st.integers(0, 10**6))
 @example(seed=69735)  # stops gcc 12 with an internal error, if its tree-pre pass is on
+@example(seed=100246)  # a loop with bounds from data, which bounds another
 def test_every_build_agrees_with_the_interpreter(seed):
     random_call(seed).check_on(PLAIN, host(), EAGER[seed % 3])
 

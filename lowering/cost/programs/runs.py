@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from lowering.cost.points import Count, PointCounter, Subscript, has_data_bounds
+from lowering.cost.points import Count, PointCounter, Subscript
 from lowering.cost.programs.scopes import Scope, is_of_indices
 from lowering.cost.programs.tallies import Mask
 from lowering.cost.programs.tiles import Loops, tiled_points
 from lowering.loops import For, lane_of
+from te.index.domains import has_data_bounds
 from te.index.prover import inequality
 from te.index.simplify import simplify
 from te.ir.nodes import TRUE, ZERO, Label, Node, const, make, rewrite, substitute, walk, with_args

@@ -15,6 +15,7 @@ from lowering.cost.timing.probes import FRESH_BYTES
 from lowering.cost.timing.traffic import Traffic
 from lowering.loops import Call, For, Program
 from lowering.runtime.arrays import LEAST_ALIGNED_BYTES
+from te.index.domains import NOMINAL_RUN
 from te.ir.dtypes import ITEM_SIZE
 from te.tensor import Tensor
 
@@ -23,7 +24,7 @@ _MOST_KEPT_BYTES = (
 )  # of smaller arrays, past which malloc gives back their pages too
 _ROUTINE_STEP_CYCLES = 0.5  # for each step of a routine's bound, of which few are made
 _ALLOCATION_CYCLES = 300
-_LONGEST_UNKNOWN_LOOP = 2**20
+_NO_BOUND = 2**31 - 1  # trips, from which only its dtype limits a loop
 
 
 class StageTime(NamedTuple):
@@ -88,16 +89,23 @@ class _Model:
         most = self._most_runs(scope)
         if scope.parent is None or not any(map(is_ruled_by_data, scope.outward())):
             return most
-        outer, trips = self._runs(scope.parent), most / max(self._most_runs(scope.parent), 1)
+        outer, trips = self._runs(scope.parent), self._most_trips(scope)
         if not is_ruled_by_data(scope):
             return outer * trips
-        first = [s for s in scope.outward() if is_ruled_by_data(s)][-1]
+        ruled = [s for s in scope.outward() if is_ruled_by_data(s)]
+        endless = [s.axes[-1] for s in ruled if self._most_trips(s) >= _NO_BOUND]
+        if not scope.axes[-1].free.isdisjoint(endless):  # such a loop, or a run cut from it
+            return outer * (NOMINAL_RUN if trips >= _NO_BOUND else 1)
+        first = ruled[-1]
         loops = (s for s in first.outward() if isinstance(s.head, For) and s is not first)
         rows = math.prod(self._trips(s) for s in loops if s.axes[-1] in first.axes[-1].free)
-        return max(min(most / max(rows, 1), outer * min(trips, _LONGEST_UNKNOWN_LOOP)), outer)
+        return max(min(most / max(rows, 1), outer * trips), outer)
 
     def _most_runs(self, scope: Scope) -> float:
         return float(self._counter.runs(scope).value.offset)
+
+    def _most_trips(self, scope: Scope) -> float:
+        return self._most_runs(scope) / max(self._most_runs(scope.parent or scope), 1)
 
     def _trips(self, scope: Scope) -> float:
         return self._runs(scope) / max(self._runs(scope.parent), 1) if scope.parent else 1

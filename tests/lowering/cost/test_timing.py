@@ -134,3 +134,13 @@ def test_a_calibration_is_kept_unless_the_machine_was_busy(monkeypatch):
     assert calibration._machine("cc", afresh=False) == IMAGINARY
     with pytest.raises(AttributeError):  # so it does measure again
         calibration._machine("cc", afresh=True)
+
+
+def test_a_loop_that_only_its_dtype_bounds_is_taken_to_be_short():
+    counts, x = te.placeholder((1000,), "int64"), te.placeholder((1000,))
+
+    def series(i):
+        k = te.reduce_axis((0, counts[i]))
+        return te.sum(x[i] / (k + 1), axis=k)
+
+    assert on_threads(1, te.compute((1000,), series), [counts, x]).seconds < 1000 * 1000 * CYCLE
