@@ -64,7 +64,17 @@ from te.tensor import as_tensors as _as_tensors
 if TYPE_CHECKING:
     from te import ops
 else:
-    __getattr__ = on_first_use(globals(), {"ops": "te.ops"})
+    __getattr__ = on_first_use(
+        globals(),
+        {"ops": "te.ops"},
+        {
+            **dict.fromkeys(("clip", "clamp"), "te.min(te.max(x, low), high)"),
+            **dict.fromkeys(("where", "select"), "te.if_then_else(condition, a, b)"),
+            "maximum": "te.max(a, b)",
+            "minimum": "te.min(a, b)",
+            "pow": "te.power(a, b)",
+        },
+    )
 
 __all__ = [
     "Expr", "Tensor", "abs", "acos", "all", "any", "argmax", "argmin", "asin", "atan", "atan2",

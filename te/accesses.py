@@ -15,6 +15,8 @@ from te.ir.reductions import Reduction
 from te.ir.stages import Check
 from te.tensor import Tensor
 
+_LONGEST_ASIDE = 40  # characters
+
 
 @dataclass(frozen=True)
 class Access:
@@ -32,6 +34,14 @@ class Access:
 
     def __str__(self) -> str:
         return f"{self.tensor.name}[{', '.join(map(show, self.index))}]"
+
+    def about(self, dimension: int) -> str:
+        """With long indices on the other axes left out."""
+        texts = enumerate(map(show, self.index))
+        parts = (
+            text if d == dimension or len(text) <= _LONGEST_ASIDE else "..." for d, text in texts
+        )
+        return f"{self.tensor.name}[{', '.join(parts)}]"
 
 
 def path_guards(roots: Sequence[tuple[Node, Node]]) -> dict[Node, Node]:
@@ -82,7 +92,7 @@ def checks_for(name: str, accesses: Sequence[Access]) -> tuple[Check, ...]:
             key = (access.axes, guard, index, extent)
             if key not in checks and guard is not FALSE and not within(index, extent, facts):
                 what, site = (
-                    f"{name} {access.verb} {access}",
+                    f"{name} {access.verb} {access.about(dimension)}",
                     f"{name} is defined at {_call_site()}",
                 )
                 checks[key] = Check(*key, what, access.tensor.name, dimension, site)

@@ -46,7 +46,8 @@ def as_shape(shape: Any, name: str) -> tuple[Node, ...]:
         if extent.free or reads_data(extent):
             raise ValueError(
                 f"The shape of {name} has `{extent}`, but a shape may use only numbers and sizes "
-                "from te.var. Use the largest size, and guard with te.if_then_else."
+                "from te.var. Pass it as a Python int (a static argument, under jax.jit), or use "
+                "the largest size and guard with te.if_then_else."
             )
         if extent.op == "const" and extent.data < 0:
             raise ValueError(f"The shape of {name}, {extents}, has a negative size.")

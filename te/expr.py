@@ -157,7 +157,10 @@ def as_expr(value: Any) -> Expr:
 
 def as_index(value: Any, role: str) -> Node:
     if value is None or value is ... or isinstance(value, slice):
-        raise TypeError(f"{role} is {value}. Tensors are read one element at a time, by integers.")
+        raise TypeError(
+            f"{role} is {value}. Tensors are read one element at a time, by integers. "
+            "For a part of one, use te.compute, te.ops.strided_slice or te.ops.expand_dims."
+        )
     expr = as_expr(value)
     if expr.dtype not in dtypes.INTEGERS:
         raise TypeError(

@@ -5,12 +5,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 
-def on_first_use(package: dict[str, Any], homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """A module's `__getattr__`. `homes` names the module that has, or is, each attribute."""
+def on_first_use(
+    package: dict[str, Any], homes: Mapping[str, str], cures: Mapping[str, str] | None = None
+) -> Callable[[str], Any]:
+    """A module's `__getattr__`. `homes` names the module that has, or is, each attribute.
+
+    `cures` says what to write in place of names that people expect.
+    """
 
     def find(name: str) -> Any:
         if name not in homes:
-            raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+            cure = f". Write {cures[name]}." if cures and name in cures else ""
+            raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}{cure}")
         home = importlib.import_module(homes[name])
         package[name] = (
             home if homes[name] == f"{package['__name__']}.{name}" else getattr(home, name)

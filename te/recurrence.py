@@ -32,6 +32,7 @@ from te.ir.tidy import tidy_stage
 from te.tensor import Tensor, as_tensors
 
 _MOST_TRACES = 4
+_TWO_AXES = "For a recurrence along two axes, put a scan in the body of te.iterate."
 
 
 def _history_or(
@@ -74,6 +75,8 @@ def scan(
     """
     name = "scan" if name is None else str(name)
     extents = as_shape(shape, name)
+    if not isinstance(axis, int | np.integer):
+        raise TypeError(f"{name} runs along one axis, but axis is {axis!r}. {_TWO_AXES}")
     if not -len(extents) <= axis < len(extents):
         raise ValueError(f"{name} has {len(extents)} axes, so it cannot run along axis {axis}.")
     axis %= len(extents)
@@ -144,6 +147,8 @@ def _require_earlier(access: Access, result: Tensor, time: Node, axis: int, reve
         raise ValueError(
             f"{result.name} reads {access} at step {time}, which may be its own present or future. "
             f"A scan may read only earlier steps along axis {axis}, such as {example}."
+            + f" {_TWO_AXES}"
+            * (result.ndim > 1)
         )
 
 
@@ -158,14 +163,15 @@ def iterate(
 
     Returns each state's history, shaped `(steps, *state.shape)`.
     """
-    name = "state" if name is None else str(name)
-    starts = _as_states(init, f"The initial states of {name}")
+    title = "iterate" if name is None else str(name)
+    name = "state" if name is None else title
+    starts = _as_states(init, f"The initial states of {title}")
     if not accepts(body, len(starts) + 1):
         raise TypeError(
-            f"{name} has {len(starts)} states, so its body must be a function of "
+            f"{title} has {len(starts)} states, so its body must be a function of "
             f"{len(starts) + 1} arguments: the step, then each state."
         )
-    (count,) = as_shape([steps], name)
+    (count,) = as_shape([steps], f"the history of {title}")
     time = variable(index_names(body, len(starts) + 1, name)[0], 0, count, role="time")
     before = simplify((Expr(time) + (1 if reverse else -1)).node)
     histories, previous = [], []
@@ -175,13 +181,13 @@ def iterate(
         histories.append(history)
         previous.append(_previous_state(history, start, before, reverse))
     try:
-        results = _as_states(body(Expr(time), *previous), f"The results of the body of {name}")
+        results = _as_states(body(Expr(time), *previous), f"The results of the body of {title}")
     finally:
         time.data.role = "index"
     if len(results) != len(starts):
-        raise ValueError(f"{name} has {len(starts)} states, but its body returned {len(results)}.")
+        raise ValueError(f"{title} has {len(starts)} states, but its body returned {len(results)}.")
     for start, result in zip(starts, results, strict=True):
-        _require_same_type(start, result, name)
+        _require_same_type(start, result, title)
 
     clock = Clock(time, reverse)
     own_checks = _take_checks(results, time)

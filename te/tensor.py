@@ -59,7 +59,7 @@ class Tensor(Operators):
         if len(index) != self.ndim:
             raise IndexError(
                 f"{self.name} has shape {self.shape}, so it takes {self.ndim} indices, "
-                f"but got {len(index)}. Give one index for each axis."
+                f"but got {len(index)}. Give one index for each axis, or slice with te.ops.take."
             )
         self.require_fixed_length()
         return self._element([as_index(i, f"An index of {self.name}") for i in index])

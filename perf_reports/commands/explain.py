@@ -18,6 +18,7 @@ from perf_reports.cases import Case, Input, Status, Traced
 from perf_reports.errors import UsageError, one_line
 from perf_reports.operator_arguments import add_operator_arguments, operator_from
 from perf_reports.support.checking import check_case, describe_inputs
+from perf_reports.support.rows import cost_text
 from te.ir.sizes import shape_value
 
 # Past these, a check would take minutes or gigabytes.
@@ -71,12 +72,12 @@ def _show(title: str, text: str) -> None:
 
 def _derivation(case: Case, derived: Pullback) -> dict[str, str]:
     forward = lowering.estimate_performance(derived.outputs, case.sizes)
-    costs = [f"forward   {forward.as_tuple()}"]
+    costs = [f"forward   {cost_text(forward.as_tuple(), not forward.exact)}"]
     gradient = "There is none, since no input is a float."
     if derived.gradients:
         backward = lowering.estimate_performance(derived.gradients, case.sizes)
         ratio = backward.ratio_to(forward)
-        costs.append(f"gradient  {backward.as_tuple()}")
+        costs.append(f"gradient  {cost_text(backward.as_tuple(), not backward.exact)}")
         costs.append(
             f"ratio     {ratio:.2f}" if isinstance(ratio, int | float) else f"ratio     {ratio}"
         )
@@ -91,9 +92,9 @@ def _derivation(case: Case, derived: Pullback) -> dict[str, str]:
 def _is_too_large(traced: Traced, results: list[te.Tensor]) -> bool:
     cost = lowering.estimate_performance(results, traced.sizes)
     elements = sum(math.prod(shape_value(tensor, traced.sizes)) for tensor in traced.inputs)
+    certain = (stage.iterations for stage in cost.stages if "iterations" not in stage.upper_bounds)
     return bool(
-        cost.iterations > _MOST_CHECKED_ITERATIONS
-        or elements + cost.memory > _MOST_CHECKED_ELEMENTS
+        sum(certain) > _MOST_CHECKED_ITERATIONS or elements + cost.memory > _MOST_CHECKED_ELEMENTS
     )
 
 
@@ -107,6 +108,6 @@ def _check(case: Case, traced: Traced) -> int:
     elif row.status is Status.UNABLE_TO_CHECK:
         verdict = f"Unable to check. {row.cause} Here that is --range LOW HIGH."
     else:
-        verdict = f"FAILED. {row.cause}"
+        verdict = f"FAILED. {row.cause}".replace("in_range", "--range")
     _show(f"Check, at {sizes}" if sizes else "Check", verdict)
     return int(row.status is not Status.SUPPORTED)

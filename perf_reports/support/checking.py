@@ -92,7 +92,10 @@ def _measure(case: Case, row: Row) -> None:
             derived.gradients, actual[len(outputs) :], expected, "float64"
         )
         if row.gradient_error > tolerance:
-            raise _Failure(cause)
+            raise _Failure(
+                f"{cause} In float64 the gradient agrees with finite differences, so this may be "
+                "rounding: try a narrower in_range."
+            )
     if (
         case.budget
         and row.gradient_cost
@@ -103,13 +106,12 @@ def _measure(case: Case, row: Row) -> None:
 
 def _record_costs(derived: Pullback, sizes: dict[str, int], row: Row) -> None:
     forward = lowering.estimate_performance(derived.outputs, sizes)
-    row.forward_cost = tuple(map(int, forward))
+    row.forward_cost, row.costs_are_bounds = tuple(map(int, forward)), not forward.exact
     if derived.gradients:
         backward = lowering.estimate_performance(derived.gradients, sizes)
-        row.gradient_cost, row.cost_ratio = (
-            tuple(map(int, backward)),
-            float(backward.ratio_to(forward)),
-        )
+        row.gradient_cost = tuple(map(int, backward))
+        row.cost_ratio = float(backward.ratio_to(forward))
+        row.costs_are_bounds |= not backward.exact
         row.gradient = te.pretty(derived.gradients)
 
 

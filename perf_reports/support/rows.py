@@ -13,6 +13,10 @@ LEGEND = {
 }
 
 
+def cost_text(counts: tuple[object, ...] | None, is_bound: bool) -> str:
+    return "" if counts is None else "<= " * is_bound + str(counts)
+
+
 @dataclass
 class Row:
     """Each field is a key of support.json. What a failure left unmeasured is None."""
@@ -29,6 +33,7 @@ class Row:
     forward_cost: tuple[int, ...] | None = None
     gradient_cost: tuple[int, ...] | None = None
     cost_ratio: float | None = None
+    costs_are_bounds: bool = False
     gradient: str = ""
     log: str = ""
     seconds: float = 0.0

@@ -16,12 +16,13 @@ import numpy as np
 
 from perf_reports.publishing import rendered
 from perf_reports.support.baseline import FORMAT
-from perf_reports.support.rows import LEGEND, Row
+from perf_reports.support.rows import LEGEND, Row, cost_text
 
 _COLUMNS = {
     "Forward error": "Against the NumPy reference or, with none, against the operator in float64.",
     "Gradient error": "Against the gradient in float64, which is checked by finite differences.",
-    "Gradient cost": "Iterations, multiplications and elements stored, for an arbitrary head.",
+    "Gradient cost": "Iterations, multiplications and elements stored, for an arbitrary head. "
+    "<= marks an upper bound.",
     "Ratio": "The gradient's iterations and multiplications over those of the forward pass.",
 }
 # An underscore within a word is no emphasis, and is left alone so that names stay searchable.
@@ -82,6 +83,6 @@ def _figures(row: Row) -> list[str]:
     errors = (row.forward_error, row.gradient_error)
     return [
         *("" if error is None else f"{error:.0e}" if error else "0" for error in errors),
-        "" if row.gradient_cost is None else str(row.gradient_cost),
+        cost_text(row.gradient_cost, row.costs_are_bounds),
         "" if row.cost_ratio is None else f"{row.cost_ratio:.2f}",
     ]

@@ -76,6 +76,11 @@ def as_tensor(value: Any, role: str) -> Tensor:
     if isinstance(value, Tensor):
         value.require_fixed_length()
         return value
+    if isinstance(value, Expr) and any(var.data.role != "time" for var in value.node.free):
+        raise TypeError(
+            f"{role} is the element `{value}`, but te.ops works on whole tensors. "
+            "On elements, use te's own functions, such as te.min, te.max and te.if_then_else."
+        )
     if isinstance(value, Expr | Scalar) and not isinstance(value, np.generic):
         return cast(Tensor, compute((), lambda: value, "scalar"))
     if isinstance(value, np.ndarray | np.generic | list | tuple | range):

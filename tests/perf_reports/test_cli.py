@@ -17,6 +17,12 @@ import te
 def root(x, scale=1):
     return te.sqrt(x) * scale
 
+def ragged(x, w):
+    def element(i):
+        k = te.reduce_axis((0, te.ceil(w[i]).astype("int64")))
+        return te.sum(te.sin(x[i] * k), axis=k)
+    return te.compute(x.shape, element)
+
 def wrong(x):
     return te.custom_gradient(x * x, [x], lambda y, deps, head: [head * x])
 """
@@ -69,6 +75,12 @@ def test_explain_a_users_operator(tegrad):
     assert (status, "FAILED. The gradient of" in out) == (1, True)
 
 
+def test_a_loop_that_only_data_bounds_is_marked_and_still_checked(tegrad):
+    Path("layers.py").write_text(LAYERS)
+    status, out, _ = tegrad("explain", "layers.py:ragged", "2", "2", "--range", 0, 3)
+    assert (status, "forward   <= (" in out, "Passed." in out) == (0, True, True)
+
+
 def test_huge_shapes_are_explained_but_not_run(tegrad):
     status, out, _ = tegrad("explain", "exp", "Nx1000000", "--size", "N=1000000")
     assert (status, "(1000000000000," in out, "Not run" in out) == (0, True, True)
@@ -104,7 +116,7 @@ def test_given_shapes_keep_only_the_options_that_the_operator_needs():
         ),
         ("explain conv2d 1x1xNx5 1x1x5x5 --size N=1", "A size cannot be negative"),
         ("explain layers.py:rot 3", "no function 'rot'. Did you mean root?"),
-        ("explain layers.py 3", "Write layers.py:function. It defines: root, wrong."),
+        ("explain layers.py 3", "Write layers.py:function. It defines: root, ragged, wrong."),
         ("explain nowhere.py:f 3", "There is no Python file nowhere.py."),
     ],
 )

@@ -36,6 +36,10 @@ def reducer(combine, identity=lambda *dtypes: 0):
     return te.comm_reducer(combine, identity, "mine")
 
 
+def long_index(i):
+    return te.floor(x[i] * x[i] + te.sin(x[i]) / 7).astype("int64") % 3
+
+
 def within_k():
     j = te.reduce_axis((0, k), "j")
     return te.sum(te.sum(x[j], axis=k), axis=j)
@@ -49,6 +53,8 @@ def kept_from_a_step():
 
 # (the mistake, part of its message)
 TYPE_ERRORS = [
+    (lambda: h(lambda out, i, j: 0, (4, 3), axis=(0, 1)), "put a scan in the body of te.iterate"),
+    (lambda: y(lambda i: te.ops.clip(x[i], 0, 1)), "`x[i]`, but te.ops works on whole tensors"),
     (lambda: te.var(3), "A size needs a name, such as te.var('n'), but got 3"),
     (lambda: te.var("rate", "float32"), "The size rate is an integer"),
     (lambda: te.placeholder((2,), "complex64"), "'complex64' is not a supported dtype. Use one of"),
@@ -79,7 +85,10 @@ TYPE_ERRORS = [
     (lambda: s(lambda i: x[i]), "The function of s must return (index, value)"),
     (lambda: h(lambda out, i: (x[i], x[i])), "The step of h must return one element, not tuple"),
     (lambda: te.iterate(2, lambda t: x, [x]), "its body must be a function of 2 arguments"),
-    (lambda: te.iterate(2, lambda t, u: None, [x]), "The results of the body of state must be te"),
+    (
+        lambda: te.iterate(2, lambda t, u: None, [x]),
+        "The results of the body of iterate must be te",
+    ),
     (lambda: te.iterate(2, lambda t, u: u > 0, [x]), "A state must keep its dtype"),
     (lambda: te.pretty(x[0]), "The things to print must be te tensors"),
     (lambda: te.evaluate(x, {"x": 1}), "The inputs must map placeholders to arrays"),
@@ -124,6 +133,10 @@ VALUE_ERRORS = [
     (lambda: run(x, n=-1), "The size n must be from 0 to"),
 ]
 INDEX_ERRORS = [
+    (
+        lambda: run(y(lambda i: a[small[i], long_index(i)])),
+        "y reads a[int64(small[i]), ...], which reaches 9",
+    ),
     (lambda: a[0], "a has shape (4, 3), so it takes 2 indices, but got 1"),
     (lambda: s(lambda i: ((i, i), 1)), "s has 1 axes, but is written at 2 indices"),
     (lambda: run(y(lambda i: x[-1])), "y reads x[-1], which reaches -1, but x has 4 elements"),
@@ -148,7 +161,10 @@ MISTAKES = {
     ValueError: VALUE_ERRORS,
     IndexError: INDEX_ERRORS,
     OverflowError: OVERFLOW_ERRORS,
-    AttributeError: [(lambda: (n + 1).name, "n + 1 is not a size or an index, so it has no name")],
+    AttributeError: [
+        (lambda: (n + 1).name, "n + 1 is not a size or an index, so it has no name"),
+        (lambda: te.where, "Write te.if_then_else("),
+    ],
 }
 
 
