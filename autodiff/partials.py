@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from te.expr import Expr, as_expr, convert, operate, select
 from te.ir.nodes import TRUE, Node
 
@@ -34,6 +36,14 @@ def _share(a: Expr, b: Expr) -> When:
 
 def _arcsine(x: Expr) -> Expr:
     return operate("rsqrt", (1 - x) * (1 + x))
+
+
+def _angle(r: Expr, y: Expr, x: Expr) -> tuple[Expr, Expr]:
+    """Scaled, so that the squares stay in range. The scale cancels, so it needs no gradient."""
+    size = operate("max", operate("abs", x), operate("abs", y))
+    scale = operate("stop_gradient", operate("min", size, float(np.finfo(r.dtype).max)))
+    u, v = x / scale, y / scale
+    return u / (u * u + v * v) / scale, -(v / (u * u + v * v) / scale)
 
 
 RULES: dict[str, Callable[..., tuple[Any, ...]]] = {
@@ -63,7 +73,7 @@ RULES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "asin": lambda r, x: (_arcsine(x),),
     "acos": lambda r, x: (-_arcsine(x),),
     "atan": lambda r, x: (1 / (1 + x * x),),
-    "atan2": lambda r, y, x: (x / (x * x + y * y), -(y / (x * x + y * y))),
+    "atan2": _angle,
     "sinh": lambda r, x: (operate("cosh", x),),
     "cosh": lambda r, x: (operate("sinh", x),),
     "tanh": lambda r, x: (1 - r * r,),

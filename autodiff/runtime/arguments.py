@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from te.expr import Operators
 from te.ir import dtypes
 
 Structure = tuple[Any, ...]
+Arguments = tuple[list[Any], dict[str, Any]]
 _ARRAY: Structure = ("array",)
+_SCALAR: Structure = ("scalar",)  # one of NumPy's floats
 _families: dict[type, str | None] = {}
 
 
@@ -44,7 +46,7 @@ def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Structure, 
 def _describe(value: Any, arrays: list[Any]) -> Structure:
     if family_of(value):
         arrays.append(value)
-        return _ARRAY
+        return _SCALAR if isinstance(value, np.floating) else _ARRAY
     if isinstance(value, tuple | list):
         return ("sequence", type(value), *[_describe(item, arrays) for item in value])
     if isinstance(value, dict):
@@ -63,21 +65,42 @@ def _describe(value: Any, arrays: list[Any]) -> Structure:
     return "constant", type(value), value
 
 
-def unflatten(structure: Structure, arrays: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-    remaining, (positional, named) = iter(arrays), structure
-    args = [_rebuild(part, remaining) for part in positional]
-    return args, {name: _rebuild(part, remaining) for name, part in named}
+def unflatten(structure: Structure, arrays: Sequence[Any]) -> Arguments:
+    remaining = iter(arrays)
+    return _arguments(structure, lambda _: next(remaining))
 
 
-def _rebuild(part: Structure, arrays: Iterator[Any]) -> Any:
+def te_arguments(structure: Structure, tensors: Sequence[Any]) -> Arguments:
+    """`unflatten`, where a NumPy scalar never widens the floats that come with it."""
+    kinds: list[Structure] = []
+    _arguments(structure, kinds.append)
+    pairs, size = list(zip(tensors, kinds, strict=True)), dtypes.ITEM_SIZE
+    floats = [t.dtype for t, kind in pairs if kind == _ARRAY and dtypes.is_float(t.dtype)]
+    widest = max(floats, key=size.__getitem__, default="float64")
+    return unflatten(
+        structure,
+        [
+            t.astype(widest) if k == _SCALAR and size[t.dtype] > size[widest] else t
+            for t, k in pairs
+        ],
+    )
+
+
+def _arguments(structure: Structure, take: Callable[[Structure], Any]) -> Arguments:
+    positional, named = structure
+    args = [_rebuild(part, take) for part in positional]
+    return args, {name: _rebuild(part, take) for name, part in named}
+
+
+def _rebuild(part: Structure, take: Callable[[Structure], Any]) -> Any:
     match part:
-        case ("array",):
-            return next(arrays)
+        case ("array" | "scalar",):
+            return take(part)
         case ("sequence", kind, *items):
-            values = [_rebuild(item, arrays) for item in items]
+            values = [_rebuild(item, take) for item in items]
             return kind(*values) if hasattr(kind, "_fields") else kind(values)
         case ("dict", *items):
-            return {key: _rebuild(item, arrays) for key, item in items}
+            return {key: _rebuild(item, take) for key, item in items}
         case ("float", text):
             return float.fromhex(text)
         case ("slice", *bounds):

@@ -14,7 +14,7 @@ from typing import Any, overload
 import numpy as np
 
 from autodiff.runtime import numpy_adapter
-from autodiff.runtime.arguments import family_of, flatten, name_of, unflatten
+from autodiff.runtime.arguments import family_of, flatten, name_of, te_arguments
 from autodiff.runtime.tracing import Symbolic, Tracer
 from te.define import constant_tensor
 from te.ir.serialise import require_format
@@ -44,7 +44,7 @@ class CustomOp:
         structure, arrays = flatten(args, kwargs)
         family = self.family_of(arrays)
         if family == "te":
-            args_of_te, kwargs = unflatten(structure, [_as_te(array) for array in arrays])
+            args_of_te, kwargs = te_arguments(structure, [_as_te(array) for array in arrays])
             return self.function(*args_of_te, **kwargs)
         if family == "autodiff":
             recorded = next(array for array in arrays if family_of(array) == family)

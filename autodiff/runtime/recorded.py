@@ -60,6 +60,10 @@ class tensor(Operators):
             self._grad = np.zeros_like(self._array)
         return self._grad
 
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        self._grad = None if value is None else np.array(as_head(value, self._array), order="C")
+
     def numpy(self) -> Array:
         """A leaf's own array, which may be updated in place between steps, or else a copy."""
         return self._array if self._is_leaf else self._array.copy()
@@ -100,7 +104,11 @@ class tensor(Operators):
             for x in operands
         )
         values = [
-            np.float64(x) if loose else constant_tensor(x).data if isinstance(x, list) else x
+            np.array(x, "float64")
+            if loose
+            else constant_tensor(x).data
+            if isinstance(x, list)
+            else x
             for x, loose in zip(operands, weak, strict=True)
         ]
         return _arithmetic(op, weak, *values)

@@ -6,7 +6,13 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from autodiff.runtime.arguments import Structure, name_of, parameters_of, supported_dtype, unflatten
+from autodiff.runtime.arguments import (
+    Structure,
+    name_of,
+    parameters_of,
+    supported_dtype,
+    te_arguments,
+)
 from autodiff.runtime.operation import Operation
 from te.define import placeholder, var
 from te.expr import assumed_unequal
@@ -108,7 +114,7 @@ class Tracer:
             dtype = supported_dtype(dtypes[place], self.describe(structure, len(shapes), place))
             shape = [var(n) if isinstance(n, str) else n for n in shapes[place]]
             inputs.append(placeholder(shape, dtype, name))
-        args, kwargs = unflatten(structure, inputs)
+        args, kwargs = te_arguments(structure, inputs)
         unequal: list[tuple[Node, ...]] = []
         token = assumed_unequal.set(unequal)
         try:

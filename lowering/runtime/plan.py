@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 def make_plan(program: Program, shapes: Sequence[Shape], given: Mapping[str, int]) -> Plan:
     sizes = solve_sizes(list(zip(program.inputs, shapes, strict=True)), given, program.sizes)
     for tensor in program.tensors:
-        shape_value(tensor, sizes)
+        shape_value(tensor, sizes, program.inputs)
     for tensor in (*program.results, *program.scratch):
         require_addressable(tensor, shape_value(tensor, sizes))
     results = []

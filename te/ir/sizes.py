@@ -41,12 +41,18 @@ def with_sizes(roots: Sequence[Node], sizes: Mapping[str, int]) -> list[Node]:
     return rewrite(roots, rebuild, known)
 
 
-def shape_value(tensor: Tensor, sizes: Mapping[str, int]) -> tuple[int, ...]:
+def shape_value(
+    tensor: Tensor, sizes: Mapping[str, int], inputs: Sequence[Tensor] = ()
+) -> tuple[int, ...]:
+    """An error names those of `inputs` that the sizes came from."""
     shape = tuple(size_value(extent, sizes) for extent in tensor.extents)
     if any(extent < 0 for extent in shape):
+        used = {node for node in walk(tensor.extents) if node.op == "size"}
+        sources = [f"{t.name} {t.shape}" for t in inputs if not used.isdisjoint(walk(t.extents))]
+        cure = f"pass a larger {' or '.join(sources)}" if sources else "pass larger inputs"
         raise ValueError(
             f"{tensor.name} has shape {tensor.shape}, which is {shape} at {_listed(sizes)}. "
-            "A size cannot be negative: pass larger inputs."
+            f"A size cannot be negative: {cure}."
         )
     return shape
 

@@ -97,6 +97,9 @@ def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
 @operator
 def clip(x: Tensor, a_min: Operand = None, a_max: Operand = None) -> Tensor:
     """Limit x to a range, of which either end may be None. At a bound the gradient goes to x."""
+    if x.dtype in dtypes.INTEGERS:  # a bound that the dtype cannot reach limits nothing
+        a_min = None if isinstance(a_min, int) and a_min <= np.iinfo(x.dtype).min else a_min
+        a_max = None if isinstance(a_max, int) and a_max >= np.iinfo(x.dtype).max else a_max
     bounds = {end: at for end, at in (("min", a_min), ("max", a_max)) if at is not None}
 
     def clipped(value: Expr, *limits: Expr) -> Any:

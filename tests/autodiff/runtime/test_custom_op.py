@@ -175,3 +175,11 @@ def test_frameworks_are_imported_only_for_their_own_arrays(run_python):
         print(layer(np.zeros((1, 3)), np.ones((3, 2))), {"torch", "jax"} & set(sys.modules))
     """
     assert run_python(script) == "[[0. 0.]] set()\n"
+
+
+def test_a_numpy_scalar_never_widens_a_float():
+    scaled, x = autodiff.custom_op(lambda x, c: x * c), np.float32([1, 2])
+    y, pullback = scaled.vjp(x, np.float64(3))
+    assert_array_equal(y, np.float32([3, 6]), strict=True)
+    assert_array_equal(pullback(1)[1], np.array(3.0), strict=True)
+    assert scaled(x, np.array(3.0)).dtype == scaled(np.float64(1), np.float64(3)).dtype == "float64"

@@ -178,3 +178,12 @@ def test_a_long_record_costs_no_recursion():
         y = y - 1.5
     y.backward()
     assert_grad(x, 1)
+
+
+def test_a_gradient_can_be_scaled_and_cleared():
+    w = autodiff.tensor([1.0, 2.0])
+    (w * w).backward()
+    w.grad *= 0.5
+    assert_array_equal(w.grad, np.float32([1, 2]), strict=True)
+    w.grad = None
+    assert_array_equal(w.grad, np.float32([0, 0]), strict=True)

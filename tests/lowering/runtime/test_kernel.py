@@ -54,7 +54,7 @@ def test_sizes_are_solved_for_each_call(kernel):
 
 
 def test_a_negative_extent_is_refused(kernel):
-    with pytest.raises(ValueError, match=r"y has shape \(n - 1,\), which is \(-1,\) at .*n=0"):
+    with pytest.raises(ValueError, match=r"y has shape \(n - 1,\), which is \(-1,\) at .*n=0.* x "):
         kernel([1.0], [0])
 
 

@@ -117,3 +117,9 @@ def test_a_tensor_as_fill_value_gets_a_gradient():
 @pytest.mark.parametrize("name", ["copy", "device_copy", "on_device"])
 def test_copies(name):
     like_torch(getattr(ops, name), lambda x: x.clone(), normal(2, 3))
+
+
+def test_clip_ignores_a_bound_that_the_dtype_cannot_reach():
+    x = te.placeholder((2,), "uint8")
+    assert te.evaluate(ops.clip(x, -1, 300), {x: [0, 200]}).tolist() == [0, 200]
+    assert te.evaluate(ops.clip(x, -1, 100), {x: [0, 200]}).tolist() == [0, 100]
