@@ -189,7 +189,8 @@ def best_blocking(region: Region, inner: Collection[Tensor], target: Target) -> 
     known = all(map(_is_fixed, region.summed))
     counts = [cores, 2 * cores, 4 * cores] if known else [min(cores, _MOST_COPIES)]
     options = []
-    for size in {*(size for size in _SIZES if size < rows), rows, math.ceil(rows / cores)}:
+    even_share = [math.ceil(rows / cores)] if region.extent.op == "const" else []
+    for size in {*(size for size in _SIZES if size < rows), rows, *even_share}:
         cycles, blocks = model.serial_cycles(size), math.ceil(rows / size)
         options.append(Blocking(cycles / model.scale, size))
         for copies in {min(count, blocks) for count in counts} if region.summed else {blocks}:
