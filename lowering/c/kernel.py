@@ -3,6 +3,7 @@
 from lowering import loops
 from lowering.c.expressions import place_of
 from lowering.c.statements import Line, Statements, indented, without_unused
+from lowering.c.streams import overlapping
 from lowering.c.text import comment, identifier, stored_type, tag
 from lowering.loops import (
     Block,
@@ -37,12 +38,15 @@ class _Entry(Statements):
     """Spells the statements outside blocks."""
 
     def __init__(self, program: Program) -> None:
-        super().__init__(Names())
+        super().__init__(Names(), {})
         self._program = program
         self._functions: list[str] = []
         self._widths: set[int] = set()
         self._outer: list[Node] = []
         self._sizes = [size(name) for name in program.sizes]
+        self._scratch = {
+            t for s in descendants(program.body) if isinstance(s, For) for t in s.scratch
+        }
         self._slots: dict[Tensor, int] = {}
         self._statements = list(descendants(program.body))
         blocks = sum(isinstance(statement, Block) for statement in self._statements)
@@ -95,6 +99,7 @@ class _Entry(Statements):
                 return self._block(statement)
             case loops.For():
                 self._outer.append(statement.axis)
+                self.hints |= overlapping(statement, self._scratch)
                 threaded = statement.parallel is not None or statement.scratch
                 lines = self._threads(statement) if threaded else super().statement(statement)
                 self._outer.pop()
@@ -166,7 +171,9 @@ class _Entry(Statements):
 
     def _block(self, block: Block) -> list[Line]:
         """Restrict-qualified parameters let the compiler keep values in registers."""
-        inner, arrays = Statements(Names()), tensors_in(block.body)
+        inner, arrays = Statements(Names(), self.hints), tensors_in(block.body)
+        hinted = (hint for s in descendants(block.body) for hint in self.hints.get(id(s), ()))
+        arrays |= {tensor: False for tensor, _ in hinted if tensor not in arrays}
         outside: list[tuple[str, str, Tensor | Node]] = [
             (
                 "const " * (not written) + f"{_pointer(tensor)}restrict ",

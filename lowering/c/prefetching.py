@@ -33,7 +33,7 @@ def upcoming(loop: For) -> list[Place]:
     later = {statement.axis.data for statement in inner if isinstance(statement, For)}
     rows: dict[Place, list[Node]] = {}
     for tensor, index in places:
-        if len(index) > 1 and lane_of(index[-1]) and _is_large(tensor):
+        if len(index) > 1 and lane_of(index[-1]) and is_large(tensor):
             used = {var.data for at in index[:-1] for var in at.free}
             if used.isdisjoint(later) and _is_listed(index[:-1], loop.axis):
                 rows.setdefault((tensor, index[:-1]), []).append(index[-1])
@@ -46,7 +46,7 @@ def upcoming(loop: For) -> list[Place]:
     return list(hints)[:_MOST_HINTS]
 
 
-def _is_large(tensor: Tensor) -> bool:
+def is_large(tensor: Tensor) -> bool:
     fixed = all(extent.op == "const" for extent in tensor.extents)
     return not fixed or nominal_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype] >= _SMALLEST
 

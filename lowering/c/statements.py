@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lowering import loops
 from lowering.c.expressions import Expressions, Place, bits_dtype, lanes_of, place_of
 from lowering.c.prefetching import upcoming
+from lowering.c.streams import Hints
 from lowering.c.text import value_type
 from lowering.loops import Body, Statement, Store, lane_of
 from te.ir import dtypes
@@ -40,8 +41,8 @@ def without_unused(lines: list[Line]) -> tuple[list[str], set[str]]:
 
 
 class Statements:
-    def __init__(self, names: Names) -> None:
-        self.spell = Expressions(names)
+    def __init__(self, names: Names, hints: Hints) -> None:
+        self.spell, self.hints = Expressions(names), hints
         self._count = 0
 
     def line(self, text: str, defines: str | None = None) -> Line:
@@ -95,7 +96,7 @@ class Statements:
 
     def _hints(self, loop: loops.For) -> list[Line]:
         spell, lines = self.spell, []
-        for tensor, index in upcoming(loop):
+        for tensor, index in (*upcoming(loop), *self.hints.get(id(loop), ())):
             array, offset = spell.array(tensor), spell(place_of(tensor, index).start)
             lines.append(self.line(f"tg_prefetch({array}, {offset}, sizeof *{array});"))
         return lines

@@ -70,7 +70,7 @@ def _details(job: Job, import_seconds: float) -> Figures:
     steps = [functools.partial(kernel, *arguments) for kernel in kernels]
     usual, one, two, symbolic = compared_seconds([step, *steps], seconds)
 
-    counts = lowering.estimate_performance(workload.graph()[0])
+    counts = lowering.estimate_performance(kernels[0])
     moved = sum(array.nbytes for array in (*arguments, *results))
     factor = max(min(math.ceil(_UNCACHED_BYTES / moved), int(_LONG_SECONDS / usual)), 1)
     small, large = (

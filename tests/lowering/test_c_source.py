@@ -10,8 +10,9 @@ import lowering
 import te
 from lowering.c import emit_c
 from lowering.c.text import identifier
+from lowering.pipeline import lower_for
 from lowering.runtime.compiler import Compiler, header_directory
-from tests.lowering.harness import EAGER, call_on_normals
+from tests.lowering.harness import AVX2, EAGER, call_on_normals, with_gradients
 
 NAMES = [
     *("int", "two words", "*/ #error /*", "??/", "back\\", "new\n#error", "\0", "данные", "🙂"),
@@ -69,3 +70,10 @@ def test_constants_keep_every_bit():
     ]
     results = zip(lowering.build(outputs, [])(), te.evaluate(outputs, {}), strict=True)
     assert all(actual.tobytes() == expected.tobytes() for actual, expected in results)
+
+
+def test_a_nest_that_computes_fetches_the_streams_of_its_neighbours():
+    rows = te.placeholder((2048, 1024), name="rows")
+    outputs, inputs = with_gradients([te.ops.softmax(rows)], [rows])
+    fetched = re.findall(r"tg_prefetch\((\w+)", emit_c(lower_for(AVX2, outputs, inputs)))
+    assert set(fetched) == {"rows", "softmax", "g", "drows"}
