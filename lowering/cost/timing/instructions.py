@@ -154,6 +154,9 @@ class Ports:
             self._access("load", store.tensor, place, lanes)
             self._access("store", store.tensor, place, lanes)
             self._issue("add", self._registers(store.tensor.dtype, lanes))
+        if lanes_of(store.guard) > 1 and place.stride and place.stride.data in (1, -1):
+            slower = max(self._seconds["masked store"] - self._seconds["store"], 0)
+            self._issue("store", slower / self._seconds["store"])
         if self._is_read_back(store):
             wait = _FORWARDING_CYCLES * self._seconds["cycle"] + self._seconds["multiply latency"]
             self._chain = max(self._chain, wait)

@@ -61,6 +61,7 @@ def instruction_probes(vector_bytes: int) -> dict[str, Probe]:
 
     out = f"p + {2 * ROW * lanes + lanes} + i"
     offsets = f"(tg_iota_i64x{lanes}() * 7 + r) & 255"
+    some = f"tg_lanes_below_i32x{lanes}(2 + r % 2)"
     rows = f"{v} rows[{lanes}]; TG_UNROLLED(k, {lanes}) rows[k] = {load(f'i + k * {lanes}')};"
     columns = f"TG_UNROLLED(k, {lanes}) tg_store_{v}({out} + k * {lanes}, rows[k]);"
     scattered = (
@@ -80,6 +81,7 @@ def instruction_probes(vector_bytes: int) -> dict[str, Probe]:
         "store": touched(0, "{} = c;"),
         "split store": touched(1, "{} = c;"),
         "gather": along_row(f"tg_store_{v}({out}, tg_gather_{v}(p + i, {offsets}));"),
+        "masked store": along_row(f"tg_store_if_{v}({out}, {load('i')}, {some});"),
         "strided store": along_row(f"tg_store_strided_{v}({out}, 3, {load('i')});"),
         "scatter": along_row(scattered),
         "fold": along_row(f"*({out}) = tg_reduce_sum_{v}({load('i')});"),
