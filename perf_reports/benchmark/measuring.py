@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 _FEWEST_CALLS = 5
+_TURNS = 8
 _RETURN_FREED_MEMORY = {-1: 2**16, -3: 2**16, -4: 2**16}  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, _MAX
 
 
@@ -26,9 +27,9 @@ def median_seconds(step: Callable[[], object], seconds: float) -> float:
 
 
 def compared_seconds(steps: Sequence[Callable[[], object]], seconds: float) -> list[float]:
-    """The better of two medians for each. They take turns, so that drift favours none."""
-    first, second = ([median_seconds(step, seconds / 2) for step in steps] for _ in range(2))
-    return list(map(min, first, second))
+    """The best of several medians for each. They take turns, so that noise favours none."""
+    turns = [[median_seconds(step, seconds / _TURNS) for step in steps] for _ in range(_TURNS)]
+    return [min(times) for times in zip(*turns, strict=True)]
 
 
 def peak_bytes(step: Callable[[], object]) -> int | None:
