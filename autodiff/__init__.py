@@ -7,16 +7,16 @@ from autodiff.reverse import differentiate
 from te.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from autodiff.runtime.check import check_grad
     from autodiff.runtime.custom import custom_op
-    from autodiff.runtime.recorded import tensor
+    from autodiff.runtime.eager.tensor import tensor
+    from autodiff.runtime.gradcheck.check import check_grad
 else:
     __getattr__ = on_first_use(
         globals(),
         {
-            "check_grad": "autodiff.runtime.check",
+            "check_grad": "autodiff.runtime.gradcheck.check",
             "custom_op": "autodiff.runtime.custom",
-            "tensor": "autodiff.runtime.recorded",
+            "tensor": "autodiff.runtime.eager.tensor",
         },
     )
 

@@ -4,10 +4,10 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 
 from autodiff.sweep import differentiable_leaves
-from te.ir import dtypes
+from te.core import dtypes
 from te.ir.rules import GradientRule
 from te.ir.stages import Nest, Stage
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
 
 Edges = Mapping[Tensor, Sequence[Tensor]]
 

@@ -12,25 +12,25 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from autodiff.accumulate import Total, before
 from autodiff.activity import live_tensors
-from autodiff.folds import Folds, scattered_extreme, winners
+from autodiff.cotangent import Term
 from autodiff.gather import gather
-from autodiff.sharing import Sharing, replaced
+from autodiff.reduction_rules import Folds, scattered_extreme, winners
+from autodiff.shared_values import Sharing, replaced
 from autodiff.sweep import Flow, Sweep
-from autodiff.terms import Term
-from autodiff.totals import Total, before
+from te.core.nodes import TRUE, Node, load, next_serial, reads_data, substitute
+from te.core.primitives import cast
 from te.index.domains import is_nonempty, nominal_points
 from te.index.simplify import simplify
 from te.ir.graph import seal, stages_of, tensors_of, writers_of
-from te.ir.inlining import element, has_reduction
-from te.ir.nodes import TRUE, Node, load, next_serial, reads_data, substitute
-from te.ir.primitives import cast
 from te.ir.rules import GradientRule
 from te.ir.stages import Clock, Nest, Stage, Write, axes_for
-from te.ir.tidy import tidy_nest
-from te.ir.views import view_definition
-from te.ir.work import nominal_size
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
+from te.transforms.canonicalise import tidy_nest
+from te.transforms.heuristics import nominal_size
+from te.transforms.inline import element, has_reduction
+from te.transforms.views import view_definition
 
 _SPARSEST_VIEW = 4  # elements for each one that is read
 

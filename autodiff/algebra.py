@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import compress
 
-from autodiff.terms import may_be_empty, product
+from autodiff.cotangent import may_be_empty, product
+from te.core import dtypes
+from te.core.nodes import TRUE, Node, const, is_const, rewrite
+from te.core.primitives import apply, cast, conjoin, conjuncts, rebuild, where
+from te.core.reductions import SUM, Reduction, reduce_over
 from te.index.domains import is_nonempty, length
 from te.index.simplify import maximum
-from te.ir import dtypes
-from te.ir.nodes import TRUE, Node, const, is_const, rewrite
-from te.ir.primitives import apply, cast, conjoin, conjuncts, rebuild, where
-from te.ir.reductions import SUM, Reduction, reduce_over
 
 _MOST_FACTORS = 16
 

@@ -6,9 +6,9 @@ The gradient is linear in its head: u -> J^T u. Its own gradient by u, under the
 from collections.abc import Sequence
 
 from autodiff.reverse import float_inputs, one_output, pullback
-from te.ir import dtypes
+from te.core import dtypes
 from te.ir.graph import placeholders_of
-from te.tensor import Tensor, as_tensors
+from te.ir.tensor import Tensor, as_tensors
 
 
 def pushforward(

@@ -11,7 +11,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autodiff.terms import Term
+from autodiff.cotangent import Term
+from te.core.nodes import FALSE, Node, reads_data, rewrite, substitute, variable, walk, with_args
+from te.core.primitives import apply, conjoin, conjuncts, rebuild
 from te.index.domains import (
     Domain,
     extreme,
@@ -35,10 +37,8 @@ from te.index.simplify import (
     simplify,
     simplify_all,
 )
-from te.ir.nodes import FALSE, Node, reads_data, rewrite, substitute, variable, walk, with_args
-from te.ir.primitives import apply, conjoin, conjuncts, rebuild
 from te.ir.stages import Write
-from te.ir.work import work
+from te.transforms.heuristics import work
 
 _LEAST_COVERAGE = 1 / 4  # of its tensor; many smaller slices would each cost a whole pass
 _MOST_OVERHEAD = 3

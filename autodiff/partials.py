@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from te.expr import Expr, as_expr, convert, operate, select
-from te.ir.nodes import TRUE, Node
+from te.core.nodes import TRUE, Node
+from te.ir.expr import Expr, as_expr, convert, operate, select
 
 
 class When(NamedTuple):

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from autodiff.adjoints import Adjoints
-from autodiff.cleanup import cleaned
-from te.ir import dtypes
-from te.ir.batching import add_axis
+from autodiff.simplify import cleaned
+from te.core import dtypes
+from te.core.nodes import Node, const, load, next_serial, reads_data, variable
+from te.core.primitives import apply, cast, conjoin, where
 from te.ir.graph import checks_of, require_standalone, seal
-from te.ir.inlining import element
-from te.ir.nodes import Node, const, load, next_serial, reads_data, variable
-from te.ir.primitives import apply, cast, conjoin, where
 from te.ir.rules import GradientRule, user_rule
 from te.ir.stages import assign
-from te.ir.views import view_definition
-from te.tensor import Tensor, as_tensors
+from te.ir.tensor import Tensor, as_tensors
+from te.transforms.batching import add_axis
+from te.transforms.inline import element
+from te.transforms.views import view_definition
 
 Override = Mapping[Tensor, tuple[Sequence[Tensor], Callable[..., Any]]]
 

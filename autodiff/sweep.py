@@ -11,13 +11,13 @@ Each term runs over the loops that its node does, so the gradient has the forwar
 import heapq
 from collections.abc import Callable, Iterable, Sequence
 
+from autodiff.cotangent import Term, merged, product
 from autodiff.partials import FLAT, partials
-from autodiff.terms import Term, merged, product
-from te.ir import dtypes
-from te.ir.nodes import Node, const, height, is_const, walk, with_fresh_variables
-from te.ir.primitives import cast
-from te.ir.reductions import Reduction
-from te.ir.work import enclosing
+from te.core import dtypes
+from te.core.nodes import Node, const, height, is_const, walk, with_fresh_variables
+from te.core.primitives import cast
+from te.core.reductions import Reduction
+from te.transforms.heuristics import enclosing
 
 Flow = tuple[Node, Term]
 FoldRule = Callable[[Node, Term], Iterable[Flow]]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from lowering.loops import Program
+from lowering.ir.loops import Program
 from lowering.pipeline import lower
 from lowering.runtime.compiler import CompileError
 from lowering.runtime.kernel import Kernel, build

@@ -12,16 +12,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from te.core.nodes import FALSE, TRUE, ZERO, Node, loads, variable
+from te.core.primitives import apply, conjoin, conjuncts
 from te.index.domains import Domain, is_nonempty, nominal_points, tighten
 from te.index.polynomial import Poly
 from te.index.prover import nonempty, proves
 from te.index.simplify import in_range, normal, simplify
 from te.ir.graph import sizes_of
 from te.ir.interpreter import Interpreter, Points
-from te.ir.nodes import FALSE, TRUE, ZERO, Node, loads, variable
-from te.ir.primitives import apply, conjoin, conjuncts
 from te.ir.stages import Check, Nest, Write
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
 
 _MOST_POINTS_AT_BUILD = 1 << 21
 _MOST_CORNER_AXES = 4

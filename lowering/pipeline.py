@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from lowering.checks import runtime_checks
-from lowering.loops import Allocate, For, Program, descendants, tensors_in
+from lowering.ir.loops import Allocate, For, Program, descendants, tensors_in
 from lowering.schedule.passes import optimised, plain
-from lowering.statements.body import statements, with_memory
+from lowering.statements.buffers import statements, with_memory
 from lowering.target import Target, host
+from te.core.nodes import load, walk
 from te.ir.graph import checks_of, prune, require_standalone, sizes_of, stages_of, tensors_of
-from te.ir.nodes import load, walk
 from te.ir.stages import Check, Nest, Stage, assign
-from te.tensor import Tensor, as_tensors
+from te.ir.tensor import Tensor, as_tensors
 
 MAX_STAGES = 20_000
 MAX_OPERATIONS = 1_000_000

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import te
-from autodiff.runtime.draws import DEFAULT_RANGE, sizes_for
+from autodiff.runtime.gradcheck.random_inputs import DEFAULT_RANGE, sizes_for
 from perf_reports.shapes import parse_shape
-from te.ir import dtypes
-from te.tensor import as_tensors
+from te.core import dtypes
+from te.ir.tensor import as_tensors
 
 
 class Status(enum.StrEnum):

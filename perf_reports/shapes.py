@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import te
-from te.ir import dtypes
+from te.core import dtypes
 
 _MOST_DIGITS = 18  # of a size that surely fits in int64
 

@@ -1,11 +1,11 @@
 """Tensor expressions: define operators element by element."""
 
+import sys as _sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from te.define import compute, placeholder, scatter, var
-from te.expr import Expr
-from te.functions import (
+from te.frontend.define import compute, placeholder, scatter, var
+from te.frontend.functions import (
     abs,
     acos,
     all,
@@ -40,12 +40,8 @@ from te.functions import (
     tanh,
     trunc,
 )  # fmt: skip
-from te.ir.interpreter import evaluate
-from te.ir.printer import pretty_tensors as _pretty_tensors
-from te.ir.rules import custom_gradient
-from te.lazy import on_first_use
-from te.recurrence import iterate, scan
-from te.reducers import (
+from te.frontend.recurrence import iterate, scan
+from te.frontend.reducers import (
     argmax,
     argmin,
     comm_reducer,
@@ -58,8 +54,17 @@ from te.reducers import (
     reduce_axis,
     sum,
 )
-from te.tensor import Tensor
-from te.tensor import as_tensors as _as_tensors
+from te.ir.expr import Expr
+from te.ir.interpreter import evaluate
+from te.ir.printer import pretty_tensors as _pretty_tensors
+from te.ir.rules import custom_gradient
+from te.ir.tensor import Tensor
+from te.ir.tensor import as_tensors as _as_tensors
+from te.lazy import on_first_use
+
+# Pickles of format 1 name the function of an op such as custom_op(te.exp) by these modules.
+_sys.modules["te.functions"] = _sys.modules["te.frontend.functions"]
+_sys.modules["te.reducers"] = _sys.modules["te.frontend.reducers"]
 
 if TYPE_CHECKING:
     from te import ops

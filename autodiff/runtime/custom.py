@@ -13,13 +13,18 @@ from typing import Any, overload
 
 import numpy as np
 
-from autodiff.runtime import numpy_adapter
-from autodiff.runtime.arguments import family_of, flatten, name_of, te_arguments
-from autodiff.runtime.tracing import Symbolic, Tracer
-from te.define import constant_tensor
+from autodiff.runtime.frameworks import numpy as numpy_adapter
+from autodiff.runtime.tracing.arguments import family_of, flatten, name_of, te_arguments
+from autodiff.runtime.tracing.tracer import Symbolic, Tracer
+from te.frontend.define import constant_tensor
 from te.ir.serialise import require_format
 
 FORMAT = 1
+_ADAPTERS = {
+    "numpy": "autodiff.runtime.frameworks.numpy",
+    "torch": "autodiff.runtime.frameworks.torch.function",
+    "jax": "autodiff.runtime.frameworks.jax.primitive",
+}
 
 by_token: weakref.WeakValueDictionary[str, CustomOp] = weakref.WeakValueDictionary()
 # A worker may be sent the same op with each task, and should keep its kernels between them.
@@ -38,7 +43,7 @@ class CustomOp:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
-            from autodiff.runtime.torch_compile import call_in_graph
+            from autodiff.runtime.frameworks.torch.dynamo import call_in_graph
 
             return call_in_graph(self.token, *args, **kwargs)
         structure, arrays = flatten(args, kwargs)
@@ -100,7 +105,7 @@ def _restore(
 
 @functools.cache
 def _adapter(family: str) -> Any:
-    return importlib.import_module(f"autodiff.runtime.{family}_adapter")
+    return importlib.import_module(_ADAPTERS[family])
 
 
 def _as_te(array: Any) -> Any:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from lowering.cost.formula import ONE, ZERO, Formula, choice, floor, maximum, minimum, size
+from te.core import dtypes
+from te.core.nodes import Node, analyse, walk
 from te.index.ranges import may_wrap, value_range
-from te.ir import dtypes
-from te.ir.nodes import Node, analyse, walk
 
 _MOST_ATOMS = 200  # in one formula, past which only its range is kept
 _MOST_TERMS = 64

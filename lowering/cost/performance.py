@@ -9,12 +9,12 @@ from lowering.cost.programs.groups import estimate_program
 from lowering.cost.stages import estimate_tensors
 from lowering.cost.timing.machine import machine
 from lowering.cost.timing.model import Prediction, predict
-from lowering.loops import Program
+from lowering.ir.loops import Program
 from lowering.runtime.host import thread_count
 from lowering.runtime.kernel import Kernel
 from te.ir.graph import sizes_of
 from te.ir.sizes import named_sizes, shape_value
-from te.tensor import Tensor, as_tensors
+from te.ir.tensor import Tensor, as_tensors
 
 
 def estimate_performance(

@@ -17,8 +17,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from te.index.simplify import simplify
-from te.ir.nodes import (
+from te.core.nodes import (
     FALSE,
     TRUE,
     Node,
@@ -28,8 +27,9 @@ from te.ir.nodes import (
     walk,
     with_fresh_variables,
 )
-from te.ir.primitives import apply, conjoin, conjuncts, disjoin
-from te.ir.reductions import Reduction, combine, parameter
+from te.core.primitives import apply, conjoin, conjuncts, disjoin
+from te.core.reductions import Reduction, combine, parameter
+from te.index.simplify import simplify
 from te.ir.stages import Nest, Write
 
 _MOST_TESTS = 32  # in a condition, past which it is loosened and its count is a bound

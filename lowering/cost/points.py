@@ -19,11 +19,11 @@ from lowering.cost.intervals import Intervals
 from lowering.cost.periods import shortest
 from lowering.cost.residues import by_residue
 from lowering.cost.summation import Sum, closed_form, is_linear
+from te.core.nodes import ONE, TRUE, Node, walk
+from te.core.primitives import conjuncts
 from te.index.domains import has_data_bounds
 from te.index.polynomial import Poly
 from te.index.ranges import value_range
-from te.ir.nodes import ONE, TRUE, Node, walk
-from te.ir.primitives import conjuncts
 
 # The search for a closed form gets fewer steps after each failure, so that a program with
 # thousands of tangled guards is still counted quickly.

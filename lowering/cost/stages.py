@@ -10,15 +10,15 @@ from lowering.cost.identities import collapsed
 from lowering.cost.placement import Body, Condition, place
 from lowering.cost.points import Count, PointCounter, Subscript
 from lowering.cost.work import Peak, Work, lines_of
-from te.accesses import Access, reads_in
+from te.core.dtypes import ITEM_SIZE
+from te.core.nodes import TRUE, Node, in_order, reads_data
+from te.core.primitives import conjoin, conjuncts
 from te.index.domains import has_data_bounds
-from te.ir.dtypes import ITEM_SIZE
-from te.ir.nodes import TRUE, Node, in_order, reads_data
-from te.ir.primitives import conjoin, conjuncts
+from te.ir.accesses import Access, reads_in
 from te.ir.routines import Routine
 from te.ir.stages import Clock, Nest, RoutineCall, Stage
-from te.ir.views import plain_stages
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
+from te.transforms.views import plain_stages
 
 Charge = tuple[str, Count]
 Place = tuple[Tensor, tuple[Node, ...]]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from lowering.cost.formula import Formula
 from lowering.cost.points import Count
-from te.ir.nodes import Node
-from te.ir.primitives import PRIMITIVES
+from te.core.nodes import Node
+from te.core.primitives import PRIMITIVES
 
 _LINES = {
     "free": (),

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from te.ir.dtypes import ITEM_SIZE
-from te.tensor import Tensor
+from te.core.dtypes import ITEM_SIZE
+from te.ir.tensor import Tensor
 
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]

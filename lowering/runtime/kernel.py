@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import _cffi_backend
 import numpy as np
 
-from lowering.c import emit_c
+from lowering.backends.c import emit_c
 from lowering.pipeline import lower
 from lowering.runtime.arrays import Array, Shape, as_buffer, as_input, as_targets, is_dense
 from lowering.runtime.compiler import compile_library
@@ -19,10 +19,10 @@ from lowering.runtime.loader import load_library
 from lowering.runtime.plan import Plan, make_plan
 from te.ir import serialise
 from te.ir.sizes import named_sizes
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
 
 if TYPE_CHECKING:
-    from lowering.loops import Program
+    from lowering.ir.loops import Program
 
 FORMAT = 1
 _ENTRY = (

@@ -18,7 +18,7 @@ from lowering.runtime.arrays import (
 from te.ir.sizes import shape_value, solve_sizes
 
 if TYPE_CHECKING:
-    from lowering.loops import Program
+    from lowering.ir.loops import Program
 
 
 class Result(NamedTuple):

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from lowering.schedule.columns import with_rows_outside
-from lowering.schedule.inlining import inlined, with_long_reductions_apart
-from lowering.schedule.merging import merged
-from lowering.schedule.nests import Planner, as_written
-from lowering.schedule.reciprocals import with_reciprocals
-from lowering.schedule.recurrences import with_consumers_inside, with_short_histories
-from lowering.schedule.regions import Fuser
-from lowering.schedule.reshaping import without_unit_axes
-from lowering.schedule.tree import Item, map_nests, with_time_loops
-from lowering.schedule.variables import Renamer
-from lowering.schedule.widening import with_wide_totals
-from lowering.statements.bounds import with_safe_writes
+from lowering.ir.safe_loads import with_safe_writes
+from lowering.ir.schedule_tree import Item, map_nests, with_time_loops
+from lowering.ir.variables import Renamer
+from lowering.schedule.fusion.fuse import Fuser
+from lowering.schedule.fusion.rows import with_rows_outside
+from lowering.schedule.nest.driver import Planner, as_written
+from lowering.schedule.precision.widen_accumulators import with_wide_totals
+from lowering.schedule.stages.inline import inlined, with_long_reductions_apart
+from lowering.schedule.stages.reciprocals import with_reciprocals
+from lowering.schedule.stages.recurrences import with_consumers_inside, with_short_histories
+from lowering.schedule.stages.sibling_fusion import merged
+from lowering.schedule.utils.loop_transforms import without_unit_axes
 from lowering.target import Target
 from te.ir.stages import Nest, Stage
-from te.ir.views import without_views
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
+from te.transforms.views import without_views
 
 
 def _safe(stages: Sequence[Stage]) -> list[Stage]:

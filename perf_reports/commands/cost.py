@@ -17,7 +17,7 @@ from perf_reports.costing.subject import Subject
 from perf_reports.errors import UsageError, one_line, printable
 from perf_reports.operator_arguments import add_operator_arguments, operator_from
 from perf_reports.publishing import print_table, writing_to
-from te.ir.dtypes import ITEM_SIZE
+from te.core.dtypes import ITEM_SIZE
 from te.ir.sizes import shape_value
 
 _STANDARD_OUTPUT = Path("-")

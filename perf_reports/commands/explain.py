@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import lowering
 import te
-from autodiff.runtime.comparison import Pullback
+from autodiff.runtime.gradcheck.comparison import Pullback
 from perf_reports.cases import Case, Input, Status, Traced
 from perf_reports.errors import UsageError, one_line
 from perf_reports.operator_arguments import add_operator_arguments, operator_from

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 import lowering
-from autodiff.runtime.comparison import Pullback
-from autodiff.runtime.draws import draw_valid
+from autodiff.runtime.gradcheck.comparison import Pullback
+from autodiff.runtime.gradcheck.random_inputs import draw_valid
 from lowering.runtime.arrays import Array
 from perf_reports.cases import Case, Input, Traced
 from perf_reports.support.checking import describe_inputs

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from autodiff.runtime.check import COUNTS, excess_cost
+from autodiff.runtime.gradcheck.check import COUNTS, excess_cost
 from perf_reports.cases import Status
 from perf_reports.errors import UsageError, one_line
 from perf_reports.support.rows import Row

@@ -14,15 +14,15 @@ import numpy as np
 
 import lowering
 import te
-from autodiff.runtime.check import excess_cost
-from autodiff.runtime.comparison import (
+from autodiff.runtime.gradcheck.check import excess_cost
+from autodiff.runtime.gradcheck.comparison import (
     Float64Copy,
     NotComparable,
     Pullback,
     WrongGradient,
     element_name,
 )
-from autodiff.runtime.draws import Array, draw_valid
+from autodiff.runtime.gradcheck.random_inputs import Array, draw_valid
 from perf_reports.cases import Case, Status, Traced
 from perf_reports.errors import one_line
 from perf_reports.shapes import format_shape

@@ -7,6 +7,20 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from te.core.dtypes import INDEX
+from te.core.nodes import (
+    FALSE,
+    Extent,
+    Node,
+    as_node,
+    const,
+    in_order,
+    reads_data,
+    rebound,
+    rewrite,
+    substitute,
+)
+from te.core.primitives import apply, conjoin, conjuncts, rebuild
 from te.index.polynomial import Poly
 from te.index.prover import at_most, inequality
 from te.index.ranges import may_wrap
@@ -22,20 +36,6 @@ from te.index.simplify import (
     simplify,
     simplify_all,
 )
-from te.ir.dtypes import INDEX
-from te.ir.nodes import (
-    FALSE,
-    Extent,
-    Node,
-    as_node,
-    const,
-    in_order,
-    reads_data,
-    rebound,
-    rewrite,
-    substitute,
-)
-from te.ir.primitives import apply, conjoin, conjuncts, rebuild
 
 NOMINAL_SIZE = 512  # stands for a size that is unknown until the call, when weighing costs
 NOMINAL_RUN = 16  # stands for the length of a loop whose bounds are read from a tensor

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any, TypeVar
 
+from te.core import dtypes
+from te.core.nodes import Node, analyse, const, height, make, next_serial, walk
 from te.index.ranges import Range, may_wrap, value_range
-from te.ir import dtypes
-from te.ir.nodes import Node, analyse, const, height, make, next_serial, walk
 
 _Factor = TypeVar("_Factor")
 Monomial = tuple[Node, ...]

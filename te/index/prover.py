@@ -9,11 +9,11 @@ A variable is taken to lie within its bounds, so these are taken to be non-empty
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from te.core import dtypes
+from te.core.nodes import Node, in_order
+from te.core.primitives import conjuncts
 from te.index.polynomial import Poly
 from te.index.ranges import value_range
-from te.ir import dtypes
-from te.ir.nodes import Node, in_order
-from te.ir.primitives import conjuncts
 
 _MOST_STEPS = 120
 

@@ -1,7 +1,7 @@
 """Numeric ranges of integer expressions, and which of them may wrap around."""
 
-from te.ir import dtypes
-from te.ir.nodes import Node, analyse, reads_data
+from te.core import dtypes
+from te.core.nodes import Node, analyse, reads_data
 
 MAX_SIZE = 2**40  # a size that is known only at call time; kernels refuse more
 _MAX_EXTENT = 2**52  # a product of such sizes, as far as it can describe memory

@@ -9,6 +9,9 @@ No rule changes a bit of a floating-point value.
 import math
 from collections.abc import Sequence
 
+from te.core.dtypes import INDEX, INTEGERS
+from te.core.nodes import FALSE, TRUE, Extent, Node, const, make, rewrite
+from te.core.primitives import apply, cast, conjoin, conjuncts, rebuild
 from te.index.polynomial import Poly
 from te.index.prover import (
     Value,
@@ -20,9 +23,6 @@ from te.index.prover import (
     within,
 )
 from te.index.ranges import may_wrap
-from te.ir.dtypes import INDEX, INTEGERS
-from te.ir.nodes import FALSE, TRUE, Extent, Node, const, make, rewrite
-from te.ir.primitives import apply, cast, conjoin, conjuncts, rebuild
 
 _MOST_CONJUNCTS = 24  # past which they are no longer compared pair by pair
 

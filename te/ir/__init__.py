@@ -1,1 +1,1 @@
-"""The internal form of operators: expression nodes, stages, and passes over both."""
+"""The stage IR: tensors, the stages that define them, and their reference meaning."""

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from te.ir.nodes import Node, loads, next_serial, walk
+from te.core.nodes import Node, loads, next_serial, walk
 from te.ir.stages import Check, Clock, Nest, Stage, Statement
 
 if TYPE_CHECKING:
-    from te.tensor import Tensor
+    from te.ir.tensor import Tensor
 
 
 def seal(stages: Iterable[Stage]) -> list[Stage]:

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from te.ir import dtypes
+from te.core import dtypes
+from te.core.nodes import TRUE, Node, in_order, walk
+from te.core.primitives import PRIMITIVES
+from te.core.reductions import COMBINE_WITH, Reduction, parameter
 from te.ir.graph import checks_of, require_standalone, sizes_of, stages_of, tensors_of
-from te.ir.nodes import TRUE, Node, in_order, walk
-from te.ir.primitives import PRIMITIVES
-from te.ir.reductions import COMBINE_WITH, Reduction, parameter
 from te.ir.sizes import named_sizes, shape_value, size_value, solve_sizes
 from te.ir.stages import Check, RoutineCall, Stage, Write
-from te.tensor import Tensor, as_tensors
+from te.ir.tensor import Tensor, as_tensors
 
 Array = np.ndarray[Any, Any]
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from te.core.nodes import TRUE, Node, is_const, walk
+from te.core.primitives import PRIMITIVES
+from te.core.reductions import Reduction
 from te.ir.graph import stages_of, tensors_of
-from te.ir.nodes import TRUE, Node, is_const, walk
-from te.ir.primitives import PRIMITIVES
-from te.ir.reductions import Reduction
 from te.ir.stages import Clock, Nest, RoutineCall, Stage, Write, common_prefix
 
 if TYPE_CHECKING:
-    from te.tensor import Tensor
+    from te.ir.tensor import Tensor
 
 _BRANCH, _ATOM = 0, 12
 _PRECEDENCE = {

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from te.define import accepts
+from te.core.nodes import load
+from te.frontend.define import accepts
 from te.ir.graph import seal
-from te.ir.nodes import load
 from te.ir.stages import Clock, assign
-from te.tensor import Tensor, as_tensors
+from te.ir.tensor import Tensor, as_tensors
 
 
 class GradientRule:

@@ -16,14 +16,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from te.ir import dtypes
+from te.core import dtypes
+from te.core.nodes import Label, Node, make, next_serial, walk
+from te.core.reductions import Combiner, Fold
 from te.ir.graph import needed_by
-from te.ir.nodes import Label, Node, make, next_serial, walk
-from te.ir.reductions import Combiner, Fold
 from te.ir.routines import ROUTINES
 from te.ir.rules import GradientRule, UserRule
 from te.ir.stages import Check, Clock, Nest, RoutineCall, Stage, Write
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
 
 FORMAT = 1
 Tables = dict[str, Any]

@@ -7,11 +7,11 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from te.expr import Expr
+from te.core.nodes import Node, const, rewrite, walk
+from te.core.primitives import rebuild
 from te.index.ranges import MAX_SIZE
-from te.ir.nodes import Node, const, rewrite, walk
-from te.ir.primitives import rebuild
-from te.tensor import Tensor
+from te.ir.expr import Expr
+from te.ir.tensor import Tensor
 
 _UNBOUNDED: dict[str, Callable[..., int]] = {
     "add": operator.add,

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from te.index.domains import Domain
-from te.ir.nodes import (
+from te.core.nodes import (
     TRUE,
     Node,
     load,
@@ -24,10 +23,11 @@ from te.ir.nodes import (
     variable,
     with_args,
 )
+from te.index.domains import Domain
 
 if TYPE_CHECKING:
     from te.ir.routines import Routine
-    from te.tensor import Tensor
+    from te.ir.tensor import Tensor
 
 NodeMap = Callable[[list[Node]], list[Node]]
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import te
-from te.expr import Expr
-from te.ir import dtypes
+from te.core import dtypes
+from te.ir.expr import Expr
+from te.ir.tensor import Tensor
 from te.ops import reductions
 from te.ops.arguments import (
     as_float,
@@ -21,7 +22,6 @@ from te.ops.arguments import (
 )
 from te.ops.arithmetic import pointwise
 from te.ops.indexing import Index, compute, flat_index, inserted, over, replaced
-from te.tensor import Tensor
 
 
 @operator

@@ -8,12 +8,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from te.define import compute, constant_tensor
-from te.dispatch import dispatched
-from te.expr import Expr, Scalar
-from te.ir import dtypes
+from te.core import dtypes
+from te.frontend.define import compute, constant_tensor
+from te.frontend.dispatch import dispatched
+from te.ir.expr import Expr, Scalar
+from te.ir.tensor import Tensor
 from te.ops.indexing import Size, as_size, is_below
-from te.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Axes = int | Sequence[int] | None

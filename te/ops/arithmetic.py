@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import te
-from te.broadcasting import elementwise
-from te.expr import Expr, Scalar, as_expr, operate
-from te.ir import dtypes
+from te.core import dtypes
+from te.frontend.broadcasting import elementwise
+from te.ir.expr import Expr, Scalar, as_expr, operate
+from te.ir.tensor import Tensor
 from te.ops.arguments import as_integer, as_tensor, operator
-from te.tensor import Tensor
 
 Operand = Any  # a tensor, an array, or a number, which takes the dtype that it meets
 

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import te
-from te.expr import Expr, common_type
 from te.index.domains import NOMINAL_SIZE
+from te.ir.expr import Expr, common_type
+from te.ir.tensor import Tensor
 from te.ops.arguments import as_integer, as_list, as_tensor, axes_of, axis_of, is_sequence, operator
 from te.ops.arithmetic import add
 from te.ops.indexing import Size, compute, over
 from te.ops.shapes import require_broadcastable
-from te.tensor import Tensor
 
 Label = str | int  # a letter, or the place of an axis among those that `...` stands for
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import te
-from te.expr import Expr
+from te.ir.expr import Expr
+from te.ir.tensor import Tensor
 from te.ops.arguments import (
     as_extent,
     as_pair,
@@ -22,7 +23,6 @@ from te.ops.images import (
 )
 from te.ops.indexing import Index, Size, as_size, compute, exact_quotient, is_below, over
 from te.ops.normalisation import bias_add
-from te.tensor import Tensor
 
 
 def _filters(weight: Tensor, layout: str, name: str) -> tuple[Index, Callable[..., Expr]]:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from te.broadcasting import broadcast_read
-from te.define import as_shape
-from te.expr import Expr, Scalar, as_expr, convert
-from te.ir import dtypes
+from te.core import dtypes
+from te.frontend.broadcasting import broadcast_read
+from te.frontend.define import as_shape
+from te.ir.expr import Expr, Scalar, as_expr, convert
+from te.ir.tensor import Tensor
 from te.ops.arguments import as_tensor, operator, require_choice
 from te.ops.arithmetic import Operand
 from te.ops.indexing import as_size, compute
 from te.ops.shapes import require_broadcastable
-from te.tensor import Tensor
 
 
 def _filled(name: str, shape: Any, value: Operand, dtype: Any) -> Tensor:

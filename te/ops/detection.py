@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 import te
-from te.define import constant_tensor
-from te.ir import dtypes
+from te.core import dtypes
+from te.frontend.define import constant_tensor
+from te.frontend.routines import call_routine
+from te.ir.tensor import Tensor
 from te.ops.arguments import (
     as_extent,
     as_float,
@@ -22,8 +24,6 @@ from te.ops.arithmetic import clip as clipped
 from te.ops.indexing import Size, compute, least, piecewise
 from te.ops.ordering import argsort
 from te.ops.reshaping import reshaped
-from te.routines import call_routine
-from te.tensor import Tensor
 
 _ROW = 6  # class, score and a box
 _DROPPED = -1

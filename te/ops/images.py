@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
-from te.expr import Expr
+from te.ir.expr import Expr
+from te.ir.tensor import Tensor
 from te.ops.arguments import (
     Function,
     as_extent,
@@ -17,7 +18,6 @@ from te.ops.arguments import (
 from te.ops.indexing import Index, Size, as_size, ceil_div, compute, greatest, is_below, least
 from te.ops.padding import padded_with
 from te.ops.reshaping import expand_dims, squeeze
-from te.tensor import Tensor
 
 
 class Image(NamedTuple):

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from te import define
-from te.expr import Expr, as_index, operate
-from te.functions import if_then_else
+from te.core.nodes import Node
+from te.frontend import define
+from te.frontend.functions import if_then_else
+from te.frontend.reducers import reduce_axis
 from te.index.polynomial import Poly
 from te.index.prover import below
 from te.index.simplify import normal, simplify
-from te.ir.nodes import Node
-from te.reducers import reduce_axis
-from te.tensor import Tensor
+from te.ir.expr import Expr, as_index, operate
+from te.ir.tensor import Tensor
 
 Size = Any  # an int, or an Expr in sizes from te.var
 Index = tuple[Any, ...]

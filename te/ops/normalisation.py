@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
+from te.ir.tensor import Tensor
 from te.ops.arguments import (
     Axes,
     as_float,
@@ -18,7 +19,6 @@ from te.ops.arguments import (
 from te.ops.indexing import Index, as_size, compute, over, product, replaced, without
 from te.ops.padding import padded_with
 from te.ops.reductions import mean, reduced
-from te.tensor import Tensor
 
 
 @operator

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 import te
-from te.define import constant_tensor
-from te.expr import Expr
-from te.ir import dtypes
+from te.core import dtypes
+from te.frontend.define import constant_tensor
+from te.frontend.routines import call_routine
+from te.ir.expr import Expr
+from te.ir.tensor import Tensor
 from te.ops.arguments import Axes, as_extent, as_list, as_tensor, axes_of, operator, require_choice
 from te.ops.indexing import (
     Size,
@@ -23,8 +25,6 @@ from te.ops.indexing import (
 from te.ops.reductions import reduced_shape
 from te.ops.reshaping import along
 from te.ops.shapes import moved_last, transpose
-from te.routines import call_routine
-from te.tensor import Tensor
 
 _METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
-from te.expr import Expr, as_expr
+from te.ir.expr import Expr, as_expr
+from te.ir.tensor import Tensor
 from te.ops.arguments import as_extent, as_list, is_sequence, operator, require_choice
 from te.ops.indexing import Size, compute, inside
-from te.tensor import Tensor
 
 Widths = Sequence[tuple[Size, Size]]  # before and after, for each axis
 

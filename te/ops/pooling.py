@@ -3,14 +3,14 @@
 from typing import Any
 
 import te
-from te.expr import Expr
-from te.ir import dtypes
-from te.ir.reductions import identity
+from te.core import dtypes
+from te.core.reductions import identity
+from te.ir.expr import Expr
+from te.ir.tensor import Tensor
 from te.ops.arguments import as_float, as_integer, as_pair, operator
 from te.ops.images import Image, Window, batch_optional, windows_over
 from te.ops.indexing import inside, is_below, narrowest_index_type, over
 from te.ops.reductions import mean
-from te.tensor import Tensor
 
 
 def _windows(

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
-from te.broadcasting import broadcast_read
-from te.ir import dtypes
+from te.core import dtypes
+from te.frontend.broadcasting import broadcast_read
+from te.ir.tensor import Tensor
 from te.ops.arguments import Axes, axes_of, operator
 from te.ops.indexing import Index, Size, compute, over, product, replaced, without
 from te.ops.reshaping import along, reshaped
 from te.ops.shapes import require_broadcastable
-from te.tensor import Tensor
 
 
 def reduced_shape(x: Tensor, axes: Sequence[int], keepdims: bool) -> tuple[Size, ...]:

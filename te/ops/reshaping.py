@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import te
+from te.ir.tensor import Tensor
 from te.ops.arguments import Axes, as_extent, as_list, axes_of, axis_of, operator
 from te.ops.indexing import (
     Size,
@@ -15,7 +16,6 @@ from te.ops.indexing import (
     unravelled,
     without,
 )
-from te.tensor import Tensor
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
 

@@ -8,7 +8,8 @@ from fractions import Fraction
 from typing import Any
 
 import te
-from te.expr import Expr
+from te.ir.expr import Expr
+from te.ir.tensor import Tensor
 from te.ops.arguments import (
     as_extent,
     as_float,
@@ -27,7 +28,6 @@ from te.ops.indexing import (
     inside,
     replaced,
 )
-from te.tensor import Tensor
 
 _MODES = ("nearest", "bilinear")
 _FINEST_SCALE = 10**6  # the largest denominator of a scale, which keeps positions in integers

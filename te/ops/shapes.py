@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import te
-from te.broadcasting import broadcast_read
+from te.frontend.broadcasting import broadcast_read
+from te.ir.tensor import Tensor
 from te.ops.arguments import (
     Axes,
     as_extent,
@@ -28,7 +29,6 @@ from te.ops.indexing import (
     replaced,
 )
 from te.ops.reshaping import along, ravel, reshaped
-from te.tensor import Tensor
 
 
 @operator

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import te
-from te.broadcasting import broadcast_read
+from te.frontend.broadcasting import broadcast_read
+from te.ir.tensor import Tensor
 from te.ops.arguments import (
     Axes,
     as_extent,
@@ -32,7 +33,6 @@ from te.ops.indexing import (
     replaced,
 )
 from te.ops.reshaping import along
-from te.tensor import Tensor
 
 Run = tuple[Size, int, Size]  # start, step, length
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import te
-from te.define import constant_tensor
+from te.frontend.define import constant_tensor
+from te.ir.tensor import Tensor
 from te.ops.arguments import (
     as_float,
     as_integer,
@@ -20,7 +21,6 @@ from te.ops.arguments import (
 from te.ops.convolution import biased, require_channels
 from te.ops.images import Image, batch_optional, windows_over
 from te.ops.indexing import Size, as_size, ceil_div, compute, over
-from te.tensor import Tensor
 
 _POINTS = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5)  # and infinity; more would lose too much accuracy
 _USUAL_KERNEL = 3

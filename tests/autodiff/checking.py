@@ -7,8 +7,8 @@ import lowering
 import te
 from autodiff.forward import pushforward
 from autodiff.reverse import pullback
+from te.core.nodes import walk
 from te.ir.graph import stages_of
-from te.ir.nodes import walk
 
 STEPS = (1e-6, 1e-8)  # the second is for when the first crosses a kink
 MOST_WORK = 6

@@ -5,7 +5,7 @@ import pytest
 
 import autodiff
 import te
-from te.ir.batching import vectorise
+from te.transforms.batching import vectorise
 from tests.autodiff.checking import assert_close, assert_derivatives, gradient_at, inputs_like
 
 X = np.array([0.3, -1.2, 2.6])

@@ -208,7 +208,7 @@ def test_the_same_text_and_c_when_derived_again_and_in_another_process(run_pytho
     script = """
         import lowering, te
         from autodiff.reverse import pullback
-        from lowering.c import emit_c
+        from lowering.backends.c import emit_c
         from tests.programs import random_program
 
         def derive(seed):

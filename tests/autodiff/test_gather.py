@@ -7,8 +7,8 @@ import pytest
 
 import te
 from autodiff.gather import gather
+from te.core.primitives import where
 from te.ir.graph import seal
-from te.ir.primitives import where
 from te.ir.stages import Nest, Write, axes_for
 
 

@@ -8,8 +8,8 @@ import sympy
 
 import te
 from autodiff.partials import FLAT, RULES
-from te.expr import operate
-from te.ir.primitives import PRIMITIVES
+from te.core.primitives import PRIMITIVES
+from te.ir.expr import operate
 from tests.autodiff.checking import gradient_at, inputs_like, pointwise
 
 INF, NAN = np.inf, np.nan

@@ -11,8 +11,8 @@ import pytest
 import autodiff
 import te
 from autodiff.reverse import pullback
+from te.core.nodes import reads_data, walk
 from te.ir.graph import stages_of
-from te.ir.nodes import reads_data, walk
 from tests.autodiff.checking import (
     MOST_WORK,
     PASSES_OF_A_FOLD,

@@ -8,8 +8,8 @@ import pytest
 
 import lowering
 import te
-from lowering.c import emit_c
-from lowering.c.text import identifier
+from lowering.backends.c import emit_c
+from lowering.backends.c.text import identifier
 from lowering.pipeline import lower_for
 from lowering.runtime.compiler import Compiler, header_directory
 from tests.lowering.harness import AVX2, EAGER, call_on_normals, with_gradients

@@ -18,7 +18,7 @@ def test_every_build_agrees_with_the_interpreter(seed):
 def test_the_c_depends_on_neither_the_hash_seed_nor_earlier_work(run_python):
     script = """
         import os, zlib
-        from lowering.c import emit_c
+        from lowering.backends.c import emit_c
         from lowering.pipeline import lower_for
         from tests.lowering.harness import EAGER, random_call
         from tests.lowering.operators import call_of

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import te
-from autodiff.runtime.draws import draw
+from autodiff.runtime.gradcheck.random_inputs import draw
 from perf_reports import Case, Input, Section
 from perf_reports.catalogue import SECTIONS
 from perf_reports.cli import main

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from te.core.nodes import walk
+from te.core.primitives import PRIMITIVES
 from te.ir.graph import stages_of
-from te.ir.nodes import walk
-from te.ir.primitives import PRIMITIVES
 from tests.programs import random_program
 
 
@@ -13,7 +13,7 @@ from tests.programs import random_program
 def test_normal_form_means_what_was_written(seed, monkeypatch):
     options = {"scale": "small" if seed % 2 else "tiny", "ties": seed % 3 == 0}
     tidied = random_program(seed, **options).evaluate()
-    for module in ("te.define", "te.recurrence"):
+    for module in ("te.frontend.define", "te.frontend.recurrence"):
         monkeypatch.setattr(f"{module}.tidy_stage", lambda stage: [stage])
     for actual, expected in zip(tidied, random_program(seed, **options).evaluate(), strict=True):
         assert np.isfinite(actual).all()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import te
-from te.ir import dtypes
+from te.core import dtypes
 from tests.te.helpers import assert_equal, computed, constants
 
 WHOLE = (*dtypes.INTEGERS, "bool")

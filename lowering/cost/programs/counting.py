@@ -10,14 +10,25 @@ from typing import Any
 
 from lowering.cost.programs.scopes import Scope, scopes_of
 from lowering.cost.programs.tallies import Mask, tallies
-from lowering.loops import Allocate, Block, Body, For, Free, If, Program, Statement, Store, lane_of
+from lowering.ir.loops import (
+    Allocate,
+    Block,
+    Body,
+    For,
+    Free,
+    If,
+    Program,
+    Statement,
+    Store,
+    lane_of,
+)
 from lowering.runtime.kernel import Kernel
+from te.core.dtypes import ITEM_SIZE
+from te.core.nodes import ONE, TRUE, ZERO, Node, const, load
+from te.core.primitives import apply, conjoin
+from te.core.reductions import reduce_over
 from te.index.simplify import maximum
-from te.ir.dtypes import ITEM_SIZE
-from te.ir.nodes import ONE, TRUE, ZERO, Node, const, load
-from te.ir.primitives import apply, conjoin
-from te.ir.reductions import reduce_over
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
 
 COUNTED = (
     *("iterations", "multiplications", "memory", "additions", "transcendentals", "loads"),

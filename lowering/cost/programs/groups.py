@@ -14,7 +14,7 @@ from lowering.cost.programs.tallies import Mask, tallies
 from lowering.cost.stages import Charge, routine_iterations
 from lowering.cost.symbolic import greatest
 from lowering.cost.work import Peak, Work
-from lowering.loops import (
+from lowering.ir.loops import (
     Allocate,
     Block,
     Call,
@@ -26,8 +26,8 @@ from lowering.loops import (
     storage,
     tensors_in,
 )
-from te.ir.dtypes import ITEM_SIZE
-from te.tensor import Tensor
+from te.core.dtypes import ITEM_SIZE
+from te.ir.tensor import Tensor
 
 
 class Unit(NamedTuple):

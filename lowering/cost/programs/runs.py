@@ -7,12 +7,12 @@ from lowering.cost.points import Count, PointCounter, Subscript
 from lowering.cost.programs.scopes import Scope, is_of_indices
 from lowering.cost.programs.tallies import Mask
 from lowering.cost.programs.tiles import Loops, tiled_points
-from lowering.loops import For, lane_of
+from lowering.ir.loops import For, lane_of
+from te.core.nodes import TRUE, ZERO, Label, Node, const, make, rewrite, substitute, walk, with_args
+from te.core.primitives import apply, conjoin, conjuncts, disjoin
 from te.index.domains import has_data_bounds
 from te.index.prover import inequality
 from te.index.simplify import simplify
-from te.ir.nodes import TRUE, ZERO, Label, Node, const, make, rewrite, substitute, walk, with_args
-from te.ir.primitives import apply, conjoin, conjuncts, disjoin
 
 _EVERY_RUN = Mask(None, ())
 _MOST_COMPARISONS = 8  # in a condition, past which it is taken to hold

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lowering.loops import (
+from lowering.ir.loops import (
     Accumulate,
     Block,
     Body,
@@ -30,9 +30,9 @@ from lowering.loops import (
     folds_lanes,
     lane_of,
 )
-from te.ir import dtypes
-from te.ir.nodes import Node, analyse, walk
-from te.ir.primitives import apply, conjuncts
+from te.core import dtypes
+from te.core.nodes import Node, analyse, walk
+from te.core.primitives import apply, conjuncts
 
 Tests = tuple[Node, ...]
 

@@ -11,8 +11,17 @@ from typing import NamedTuple
 
 from lowering.cost.programs.scopes import Scope, Sink, Tests, is_of_indices
 from lowering.cost.work import lines_of
-from lowering.loops import Block, For, Store, TileLabel, descendants, folds_lanes, lane_of, storage
-from te.ir.nodes import Node, walk
+from lowering.ir.loops import (
+    Block,
+    For,
+    Store,
+    TileLabel,
+    descendants,
+    folds_lanes,
+    lane_of,
+    storage,
+)
+from te.core.nodes import Node, walk
 
 _COMBINERS = {"set": (), "prod": ("multiplications",)}
 

@@ -16,13 +16,13 @@ from lowering.cost.formula import Formula, index
 from lowering.cost.intervals import Intervals
 from lowering.cost.points import Count, PointCounter
 from lowering.cost.programs.scopes import is_of_indices
+from te.core.nodes import TRUE, ZERO, Node, in_order, rewrite, substitute, variable, walk
+from te.core.primitives import conjoin, conjuncts, rebuild
 from te.index.domains import Domain, loop_order
 from te.index.polynomial import Poly
 from te.index.prover import inequality
 from te.index.ranges import value_range
 from te.index.simplify import ceil_quotient, nonnegative, normal, quotient, remainder, simplify_all
-from te.ir.nodes import TRUE, ZERO, Node, in_order, rewrite, substitute, variable, walk
-from te.ir.primitives import conjoin, conjuncts, rebuild
 
 _FAR = 2**40
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from lowering.cost.programs.scopes import Scope
-from lowering.loops import Store, lane_of, storage
+from lowering.ir.loops import Store, lane_of, storage
 from lowering.target import LINE_BYTES
-from te.ir.dtypes import ITEM_SIZE
-from te.ir.nodes import Node, walk
-from te.ir.primitives import PRIMITIVES
-from te.tensor import Tensor
+from te.core.dtypes import ITEM_SIZE
+from te.core.nodes import Node, walk
+from te.core.primitives import PRIMITIVES
+from te.ir.tensor import Tensor
 
 _PAGE_BYTES = 4096
 _MOST_FOLLOWED = 32  # runs that a prefetcher keeps track of

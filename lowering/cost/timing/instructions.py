@@ -6,17 +6,17 @@ cannot step faster than the chain of operations that updates its totals.
 
 from collections import defaultdict
 
-from lowering.c.expressions import Place, lanes_of, place_of
+from lowering.backends.c.expressions import Place, lanes_of, place_of
 from lowering.cost.programs.scopes import Operation, Scope, Sink, is_of_indices
 from lowering.cost.programs.tallies import is_address
 from lowering.cost.timing.machine import Machine
 from lowering.cost.timing.probes import SLOW_FUNCTIONS, function_key
-from lowering.loops import Accumulate, For, If, Store, folds_lanes
+from lowering.ir.loops import Accumulate, For, If, Store, folds_lanes
+from te.core import dtypes
+from te.core.nodes import TRUE, Node, walk
+from te.core.primitives import PRIMITIVES, conjuncts
 from te.index.polynomial import Poly
-from te.ir import dtypes
-from te.ir.nodes import TRUE, Node, walk
-from te.ir.primitives import PRIMITIVES, conjuncts
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
 
 # What the micro-benchmarks do not measure, in round figures for recent cores.
 _ISSUE_WIDTH = 5  # instructions in a cycle

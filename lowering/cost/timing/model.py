@@ -13,11 +13,11 @@ from lowering.cost.timing.instructions import Ports
 from lowering.cost.timing.machine import Machine
 from lowering.cost.timing.probes import FRESH_BYTES
 from lowering.cost.timing.traffic import Traffic
-from lowering.loops import Call, For, Program
+from lowering.ir.loops import Call, For, Program
 from lowering.runtime.arrays import LEAST_ALIGNED_BYTES
+from te.core.dtypes import ITEM_SIZE
 from te.index.domains import NOMINAL_RUN
-from te.ir.dtypes import ITEM_SIZE
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
 
 _MOST_KEPT_BYTES = (
     2 * FRESH_BYTES

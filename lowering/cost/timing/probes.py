@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from lowering.c.text import stored_type, value_type, vector_tag
-from te.ir.dtypes import ITEM_SIZE
-from te.ir.primitives import PRIMITIVES
+from lowering.backends.c.text import stored_type, value_type, vector_tag
+from te.core.dtypes import ITEM_SIZE
+from te.core.primitives import PRIMITIVES
 
 SIGNATURE = "void probe(int which, int64_t repeats, void *data, int64_t count, int threads)"
 SLOW_FUNCTIONS = (

@@ -12,9 +12,9 @@ from lowering.cost.programs.groups import Unit
 from lowering.cost.programs.scopes import Scope
 from lowering.cost.timing.footprints import Stream, streams_of
 from lowering.cost.timing.machine import WORKING_SETS, Machine
-from lowering.loops import For
+from lowering.ir.loops import For
 from lowering.target import LINE_BYTES
-from te.tensor import Tensor
+from te.ir.tensor import Tensor
 
 Price = Callable[[str, float], float]  # of a pattern of access, by the working set
 

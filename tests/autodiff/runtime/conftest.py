@@ -1,6 +1,6 @@
 import pytest
 
-from autodiff.runtime import operation
+from autodiff.runtime.tracing import operation
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tests.autodiff.runtime.operators import KINDS, ROWS, VALUES, layer, referen
 
 jax = pytest.importorskip("jax")
 check_grads = pytest.importorskip("jax.test_util").check_grads
-jax_adapter = pytest.importorskip("autodiff.runtime.jax_adapter")
+jax_adapter = pytest.importorskip("autodiff.runtime.frameworks.jax.primitive")
 jnp = jax.numpy
 
 X, W = np.linspace(-1, 1, 48).reshape(4, 4, 3), np.linspace(1, -2, 6).reshape(3, 2)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import te
-from autodiff.runtime.numpy_adapter import Call
-from autodiff.runtime.operation import Operation
+from autodiff.runtime.frameworks.numpy import Call
+from autodiff.runtime.tracing.operation import Operation
 from tests.programs import random_program
 
 

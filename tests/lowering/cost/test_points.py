@@ -9,9 +9,9 @@ import sympy
 import te
 from lowering.cost.points import PointCounter
 from lowering.cost.symbolic import figure
-from te.expr import Expr, as_index
+from te.core.nodes import ONE, TRUE, variable
+from te.ir.expr import Expr, as_index
 from te.ir.interpreter import Interpreter, Points
-from te.ir.nodes import ONE, TRUE, variable
 
 n, m = te.var("n"), te.var("m")
 N, M = sympy.symbols("n m")

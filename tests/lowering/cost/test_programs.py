@@ -11,10 +11,10 @@ import te
 from lowering import estimate_performance
 from lowering.cost.placement import Condition, place
 from lowering.cost.work import Work, lines_of
+from te.core.primitives import conjoin
 from te.ir.interpreter import Interpreter, Points
-from te.ir.primitives import conjoin
 from te.ir.stages import Nest
-from te.ir.views import plain_stages
+from te.transforms.views import plain_stages
 from tests.programs import Program, random_program
 
 

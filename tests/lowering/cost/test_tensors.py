@@ -6,7 +6,7 @@ import sympy
 
 import te
 from lowering import estimate_performance
-from te.routines import call_routine
+from te.frontend.routines import call_routine
 
 n, m = te.var("n"), te.var("m")
 N, M = sympy.symbols("n m")

@@ -6,12 +6,12 @@ import re
 import pytest
 
 import te
-from lowering.loops import Accumulate, Block, For, descendants
+from lowering.ir.loops import Accumulate, Block, For, descendants
 from lowering.pipeline import lower_for
-from lowering.schedule.sums import most_steps
+from lowering.schedule.precision.blocked_sums import most_steps
 from perf_reports.benchmark.workloads import WORKLOADS
 from te import ops
-from te.ir.nodes import TRUE
+from te.core.nodes import TRUE
 from te.ir.sizes import shape_value
 from tests.lowering.harness import AVX2, with_gradients
 from tests.lowering.operators import call_of, over

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import te
+from te.core.nodes import variable, walk
 from te.index.domains import Domain, extreme, tighten
 from te.index.prover import facts_of, proves, within
 from te.index.ranges import value_range
 from te.index.simplify import assuming, simplify
-from te.ir.nodes import variable, walk
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 

@@ -5,9 +5,9 @@ import pytest
 
 import autodiff
 import te
+from te.core.nodes import walk
 from te.ir.graph import stages_of
-from te.ir.nodes import walk
-from te.ir.retype import widened
+from te.transforms.retype import widened
 from tests.programs import random_program
 
 

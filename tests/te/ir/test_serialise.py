@@ -7,9 +7,9 @@ import pytest
 
 import te
 from autodiff.reverse import pullback
+from te.frontend.routines import call_routine
 from te.ir import serialise
 from te.ir.graph import placeholders_of, stages_of
-from te.routines import call_routine
 from tests.programs import random_program
 
 X, ROWS = np.array([0.5, -1.25, 2.0, 0.75], "float32"), np.array([2, 0, 2, 1])

@@ -1,0 +1,219 @@
+"""`autodiff.tensor`: an array that records what is done to it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import te
+from autodiff.runtime.custom import CustomOp, custom_op
+from autodiff.runtime.eager import tape
+from autodiff.runtime.frameworks.numpy import Call, as_head
+from autodiff.runtime.tracing.arguments import family_of, flatten, supported_dtype
+from lowering.runtime.arrays import Array
+from te.frontend.broadcasting import elementwise
+from te.frontend.define import constant_tensor
+from te.ir.expr import Expr, Operators, operate
+
+_ops: Any = te.ops  # annotated for te tensors, and reached by others through `__te_function__`
+
+
+class tensor(Operators):
+    """A copy of `data`, to which arithmetic, `te.ops` functions and custom ops apply.
+
+    Python floats become float32 unless `dtype` says otherwise.
+    """
+
+    def __init__(self, data: Any, dtype: Any = None) -> None:
+        array = np.asarray(data)
+        if dtype is None:
+            plain_floats = array.dtype.kind == "f" and not family_of(data)
+            dtype = "float32" if plain_floats else array.dtype
+        name = supported_dtype(np.dtype(dtype), "The data of autodiff.tensor")
+        self._start(np.array(array, name, order="C"), tape.Step())
+
+    def _start(self, array: Array, step: tape.Step) -> tensor:
+        self._array: Array = array
+        self._grad: Array | None = None
+        self._slot, self._is_leaf = step.add_output(self), step.call is None
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._array.shape)
+
+    @property
+    def ndim(self) -> int:
+        return self._array.ndim
+
+    @property
+    def dtype(self) -> Any:
+        return self._array.dtype
+
+    @property
+    def grad(self) -> Array:
+        """The gradient from the last `backward` that reached this tensor, and zeros until then."""
+        if self._grad is None:
+            self._grad = np.zeros_like(self._array)
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        self._grad = None if value is None else np.array(as_head(value, self._array), order="C")
+
+    def numpy(self) -> Array:
+        """A leaf's own array, which may be updated in place between steps, or else a copy."""
+        return self._array if self._is_leaf else self._array.copy()
+
+    def backward(self, grad: Any = None) -> None:
+        """Set `.grad` afresh, here and on every tensor that this one was computed from.
+
+        The head `grad` is broadcast to this tensor's shape and cast to its dtype. It defaults to 1.
+        """
+        head = np.array(as_head(1 if grad is None else grad, self._array), order="C")
+        for owner, gradient in tape.gradients(self._slot, head):
+            owner._grad = gradient
+
+    def __te_function__(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        op = function if isinstance(function, CustomOp) else _op_of(function)
+        structure, values = flatten(args, kwargs)
+        op.family_of(values)
+        # Other arrays are copied, as their owner may change them before `backward`.
+        arrays = [x._array if isinstance(x, tensor) else np.array(x) for x in values]
+        sources = [
+            x._slot if isinstance(x, tensor) and x.dtype.kind == "f" else None for x in values
+        ]
+        trace = op.tracer.trace(structure, arrays)
+        call = Call(trace.operation, arrays, tuple(source is not None for source in sources))
+        step = tape.Step(call, sources)
+        return trace.pack([tensor.__new__(tensor)._start(array, step) for array in call.outputs])
+
+    def _operate(self, op: str, *operands: Any) -> Any:
+        if not all(isinstance(x, int | float | list) or family_of(x) for x in operands):
+            return NotImplemented
+        # A number is passed at run time, so that a changing learning rate compiles nothing new.
+        # A whole number stays a constant where the result may depend on knowing it.
+        fixed_integers = op == "power" or self.dtype.kind != "f"
+        weak = tuple(
+            isinstance(x, float | np.floating) or (type(x) is int and not fixed_integers)
+            for x in operands
+        )
+        values = [
+            np.array(x, "float64")
+            if loose
+            else constant_tensor(x).data
+            if isinstance(x, list)
+            else x
+            for x, loose in zip(operands, weak, strict=True)
+        ]
+        return _arithmetic(op, weak, *values)
+
+    def __eq__(self, other: object) -> Any:
+        return self._operate("eq", self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._operate("ne", self, other)
+
+    __hash__ = object.__hash__
+
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
+        return self._shifted(np.add, other)
+
+    def __isub__(self, other: Any) -> Any:  # type: ignore[misc]
+        return self._shifted(np.subtract, other)
+
+    def _shifted(self, shift: np.ufunc, amount: Any) -> Any:
+        """`w -= rate * w.grad` updates `w` itself. For a tensor `v`, `w -= v` is `w = w - v`."""
+        plain = isinstance(amount, int | float | list) or family_of(amount) == "numpy"
+        if not plain or self.dtype.kind != "f":
+            return NotImplemented
+        self._array = shift(self._array, amount, out=np.empty_like(self._array))
+        return self
+
+    def __matmul__(self, other: Any) -> Any:
+        return _ops.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _ops.matmul(other, self)
+
+    def __getitem__(self, key: Any) -> Any:
+        """NumPy's indexing. The positions are run-time values, so only new shapes compile."""
+        parts = key if isinstance(key, tuple) else (key,)
+        key = tuple(part._array if isinstance(part, tensor) else part for part in parts)
+        if not self.ndim:
+            return _ops.broadcast_to(self, self._array[key].shape)
+        grids = np.indices(self.shape, sparse=True)
+        return _gather(self, *(np.broadcast_to(grid, self.shape)[key] for grid in grids))
+
+    def astype(self, dtype: Any) -> Any:
+        return _ops.cast(self, np.dtype(dtype).name)
+
+    def reshape(self, *shape: Any) -> Any:
+        return _ops.reshape(self, self._array.reshape(*shape).shape)
+
+    @property
+    def T(self) -> Any:
+        return _ops.transpose(self)
+
+    def sum(self, axis: Any = None, keepdims: bool = False) -> Any:
+        return _ops.sum(self, axis=axis, keepdims=keepdims)
+
+    def mean(self, axis: Any = None, keepdims: bool = False) -> Any:
+        return _ops.mean(self, axis=axis, keepdims=keepdims)
+
+    def item(self) -> Any:
+        return self._array.item()
+
+    def element(self) -> Expr:
+        raise TypeError(
+            "An autodiff.tensor cannot be used inside a te expression. "
+            "Wrap the function in autodiff.custom_op, and pass the tensor as an argument."
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self._array)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __iter__(self) -> Iterator[tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __reduce__(self) -> tuple[type[tensor], tuple[Array]]:
+        """A copy is a new leaf."""
+        return tensor, (self._array,)
+
+    def __repr__(self) -> str:
+        elements = np.array2string(self._array, separator=", ", prefix="tensor(")
+        return f"tensor({elements}, dtype={self.dtype})"
+
+
+_op_of: Callable[[Callable[..., Any]], CustomOp] = functools.cache(custom_op)
+
+
+@custom_op
+def _arithmetic(op: str, weak: tuple[bool, ...], *operands: Any) -> te.Tensor:
+    def element(*elements: Any) -> Expr:
+        pairs = zip(elements, weak, strict=True)
+        return operate(op, *(Expr(x.node, weak=True) if loose else x for x, loose in pairs))
+
+    return elementwise(element, *operands, name=op)
+
+
+@custom_op
+def _gather(x: te.Tensor, *positions: te.Tensor) -> Any:
+    return te.compute(positions[0].shape, lambda *i: x[[at[i] for at in positions]], "picked")

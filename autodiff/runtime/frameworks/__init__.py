@@ -1,0 +1,1 @@
+"""Custom ops on the arrays of each library."""

@@ -1,0 +1,1 @@
+"""Custom ops in JAX."""

@@ -1,0 +1,163 @@
+"""Keep the gradient's writes from recomputing what is expensive.
+
+A value that inner loops would repeat, or that several gathers need, is stored once. Where that
+would take more memory than the stage's own tensors, as a pairwise value would, the writes that
+share it stay together in one nest.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from autodiff.cotangent import Term
+from te.core import dtypes
+from te.core.nodes import Node, reads_data, rewrite, walk
+from te.index.domains import nominal_points, used_axes
+from te.ir.stages import Clock, Nest, Write
+from te.transforms.canonicalise import stash
+from te.transforms.heuristics import is_expensive, work
+from te.transforms.inline import has_reduction
+
+_OPAQUE = ("var", "reduce", "exact")
+_WORTH_OF_GATHERS = 1.5  # in work, against scatters: they need no zero fill and run in parallel
+
+
+def _roots(write: Write) -> list[Node]:
+    return [write.value, write.guard, *write.index]
+
+
+def _is_outside(node: Node) -> bool:
+    return node.op not in _OPAQUE
+
+
+def replaced(writes: Sequence[Write], by: dict[Node, Node]) -> list[Write]:
+    """`writes` with some nodes replaced, but not within an exact value."""
+
+    def stop(node: Node) -> Node | None:
+        return by.get(node, node if node.op in ("var", "exact") else None)
+
+    return list(Nest(tuple(writes)).map(lambda nodes: rewrite(nodes, stop=stop)).writes)
+
+
+@dataclass
+class Sharing:
+    """`budget` is the most elements that a stored value may have.
+
+    One that saves whole loops of work may have as many in each step of `clocks`.
+    """
+
+    name: str
+    clocks: tuple[Clock, ...]
+    budget: int
+    stored: list[Nest] = field(default_factory=list)
+
+    def _is_storable(self, node: Node, axes: tuple[Node, ...], steps: int = 1) -> bool:
+        # A stored index would lose the bounds that were proved for it.
+        plain = dtypes.is_float(node.dtype) or has_reduction(node)
+        return plain and steps * nominal_points(used_axes(axes, [node])) <= self.budget
+
+    def _store(self, writes: Sequence[Write], chosen: dict[Node, tuple[Node, ...]]) -> list[Write]:
+        by_axes: dict[tuple[Node, ...], list[Node]] = {}
+        for node in walk(chosen):
+            if node in chosen:
+                by_axes.setdefault(tuple(used_axes(chosen[node], [node])), []).append(node)
+        loads: dict[Node, Node] = {}
+        for axes, nodes in sorted(by_axes.items(), key=lambda group: len(group[0])):
+            values = [Write(writes[0].tensor, (), (), node) for node in nodes]
+            parts = [write.value for write in replaced(values, loads)]
+            if stashed := stash(parts, [self.name] * len(parts), axes, self.clocks):
+                self.stored.append(stashed[0])
+                loads.update(zip(nodes, stashed[1], strict=True))
+        return replaced(writes, loads) if loads else list(writes)
+
+    def without_repeats(self, writes: Sequence[Write]) -> list[Write]:
+        """Store each expensive value that ignores some axis of its write."""
+        chosen: dict[Node, tuple[Node, ...]] = {}
+        by_axes: dict[tuple[Node, ...], list[Node]] = {}
+        for write in writes:
+            if not any(map(reads_data, write.index)):  # a scatter keeps its loops, and can hoist
+                by_axes.setdefault(write.axes, []).extend(_roots(write))
+        for axes, roots in by_axes.items():
+
+            def is_repeated(node: Node, axes: tuple[Node, ...] = axes) -> bool:
+                unused = [axis for axis in axes if axis not in node.free]
+                if nominal_points(unused) > 1 and is_expensive(node):
+                    return self._is_storable(node, axes)
+                return False
+
+            frontier = walk(roots, lambda n: _is_outside(n) and not is_repeated(n))
+            chosen.update((node, axes) for node in frontier if is_repeated(node))
+        return self._store(writes, chosen)
+
+    def apart(
+        self, writes: Sequence[Write], gathered: Callable[[Write], Term | None]
+    ) -> tuple[list[Write], list[Write]]:
+        """The writes that can now run alone, and those that must stay together."""
+        times = tuple(clock.axis for clock in self.clocks)
+        alone: list[Write] = []
+        together: list[Write] = []
+        for group, shared in _groups(writes):
+            terms = [term for write in group if shared and (term := gathered(write))]
+            if shared and len(terms) < len(group):
+                together += group
+            elif not shared or _is_better_repeated(group, shared):
+                alone += group
+            elif all(
+                self._is_storable(node, axes, nominal_points(times))
+                for node, axes in shared.items()
+            ):
+                alone += self._store(group, shared)
+            elif _work_apart(group, terms) <= _WORTH_OF_GATHERS * work(group, times):
+                alone += group
+            else:
+                together += group
+        loops = {(write.tensor, write.axes) for write in together}
+        joining = [w for w in alone if (w.tensor, w.axes) in loops and not gathered(w)]
+        return [write for write in alone if write not in joining], together + joining
+
+
+def _work_apart(group: Sequence[Write], terms: Sequence[Term]) -> float:
+    return sum(
+        work([Write(write.tensor, term.axes, term.axes, term.value, term.guard)])
+        for write, term in zip(group, terms, strict=True)
+    )
+
+
+def _is_better_repeated(group: Sequence[Write], shared: Iterable[Node]) -> bool:
+    """Two gathers into one tensor make one pass, which storing their values would make two."""
+    pair = len(group) == 2 and group[0].tensor is group[1].tensor
+    return pair and not any(map(has_reduction, shared))
+
+
+def _groups(writes: Sequence[Write]) -> list[tuple[list[Write], dict[Node, tuple[Node, ...]]]]:
+    """Writes that are linked by expensive values, with the outermost of those values."""
+    order = walk((root for write in writes for root in _roots(write)), _is_outside)
+    shared: list[Node] = []
+    leader = list(range(len(writes)))
+
+    def find(member: int) -> int:
+        while leader[member] != member:
+            leader[member] = leader[leader[member]]
+            member = leader[member]
+        return member
+
+    users: dict[Node, set[int]] = {node: set() for node in order}
+    for number, write in enumerate(writes):
+        for root in _roots(write):
+            users[root].add(number)
+    for node in reversed(order):
+        if len(users[node]) > 1 and is_expensive(node):
+            shared.append(node)
+            first, *others = sorted(users[node])
+            for other in others:
+                leader[find(other)] = find(first)
+            users[node] = {first}
+        if _is_outside(node):
+            for arg in node.args:
+                users[arg] |= users[node]
+    groups: dict[int, tuple[list[Write], dict[Node, tuple[Node, ...]]]] = {}
+    for number, write in enumerate(writes):
+        groups.setdefault(find(number), ([], {}))[0].append(write)
+    for node in shared:
+        (owner,) = users[node]
+        groups[find(owner)][1][node] = writes[owner].axes
+    return list(groups.values())

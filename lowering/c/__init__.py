@@ -1,5 +1,0 @@
-"""C source for a loop program."""
-
-from lowering.c.kernel import emit_c
-
-__all__ = ["emit_c"]

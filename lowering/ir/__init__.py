@@ -1,0 +1,1 @@
+"""The schedule tree and the loop program."""

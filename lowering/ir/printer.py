@@ -1,0 +1,89 @@
+"""A loop program as text."""
+
+from lowering.ir import loops
+from lowering.ir.loops import Body, Program, Statement, descendants, expressions, lane_of
+from te.core.nodes import TRUE, Node
+from te.ir.printer import Names, Printer, Text, declaration
+
+_ASSIGNMENTS = {"set": "=", "sum": "+=", "prod": "*=", "max": "max=", "min": "min="}
+_ATOM = 12
+
+
+class _LoopPrinter(Printer):
+    """Names only what the program itself names."""
+
+    def _named(self, node: Node, text: Text) -> Text:
+        return text
+
+    def _spell(self, node: Node) -> Text:
+        if node.op == "load_if":
+            return f"{self.element(node.data, node.args[1:])} if {self(node.args[0], 1)} else 0", 0
+        if node.op == "column":
+            return f"column({self(node.args[0])}, {node.data})", _ATOM
+        if node.op == "zip":
+            return f"zip({self(node.args[0])}, {self(node.args[1])})[{node.data}]", _ATOM
+        return super()._spell(node)
+
+    def name(self, node: Node, prefix: str) -> str:
+        self._texts[node] = f"{prefix}{len(self.bindings)}", _ATOM
+        self.bindings.append(self._texts[node][0])
+        return self._texts[node][0]
+
+    def body(self, body: Body) -> list[str]:
+        outer = dict(self._texts)
+        lines = [line for statement in body for line in self._statement(statement)]
+        self._texts = outer
+        return lines
+
+    def _nested(self, head: str, body: Body) -> list[str]:
+        return [head, *(f"    {line}" for line in self.body(body))]
+
+    def _statement(self, statement: Statement) -> list[str]:
+        match statement:
+            case loops.For(axis, body, reverse, parallel, scratch):
+                head = self.loops([axis]).strip() + ", last to first" * reverse
+                if parallel is not None:
+                    head += ", in parallel" + (f" if {self(parallel)}" * (parallel is not TRUE))
+                own = tuple(loops.Allocate(tensor) for tensor in scratch)
+                return self._nested(f"{head}:", own + body)
+            case loops.If(condition, body):
+                test = f"any({self(condition)})" if lane_of(condition) else self(condition)
+                return self._nested(f"if {test}:", body)
+            case loops.Block(comment, body):
+                nodes = [node for inner in descendants(body) for node in expressions(inner)]
+                widths = sorted({lane.args[1].data for n in nodes if (lane := lane_of(n))})
+                remarks = [*comment, *(f"vectors of {width} lanes" for width in widths)]
+                inner = _LoopPrinter([], self.tensors)
+                inner.variables = self.variables
+                return [*(f"# {line}" for line in remarks), *inner.body(body)]
+        return [self._line(statement)]
+
+    def _line(self, statement: Statement) -> str:
+        match statement:
+            case loops.Let(value):
+                text = self(value)
+                return f"{self.name(value, 'v')} = {text}"
+            case loops.Declare(total, start):
+                return f"{self.name(total, 'total')} = {self(start)}"
+            case loops.Accumulate(totals, values, guard):
+                left, right = (", ".join(map(self, nodes)) for nodes in (totals, values))
+                return f"{left} = {right}{self.loops((), guard)}"
+            case loops.Store(tensor, index, value, guard, combine):
+                target = self.element(tensor, index)
+                return f"{target} {_ASSIGNMENTS[combine]} {self(value, 1)}{self.loops((), guard)}"
+            case loops.Allocate(tensor):
+                return f"allocate {declaration(tensor, self.tensors)}"
+            case loops.Free(tensor):
+                return f"free {self.element(tensor, ())}"
+            case loops.Call(routine, operands, results):
+                left, right = (", ".join(self.element(*a) for a in p) for p in (results, operands))
+                return f"{left} = {routine.name}({right})"
+        assert isinstance(statement, loops.Fail)
+        return f"raise IndexError({self(statement.details[0])})"
+
+
+def program_text(program: Program) -> str:
+    names = Names()
+    roles = {"input": program.inputs, "constant": program.constants, "result": program.results}
+    lines = [f"{role} {declaration(t, names)}" for role, tensors in roles.items() for t in tensors]
+    return "\n".join(lines + _LoopPrinter([], names).body(program.body))

@@ -1,0 +1,210 @@
+"""Choose the size of a region's blocks, by a rough model of cycles.
+
+Small blocks keep what stages hand each other in cache, and share out evenly among threads. Large
+ones reread less of what every block needs.
+"""
+
+import math
+import weakref
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lowering.ir.variables import mentions
+from lowering.schedule.fusion.legality import Cut, Region
+from lowering.target import Target
+from te.core import dtypes
+from te.core.nodes import Label, Node, reads_data, walk
+from te.index.domains import nominal, nominal_points
+from te.index.polynomial import Poly
+from te.ir.tensor import Tensor
+from te.transforms.heuristics import joint_evaluations, nominal_size, work
+
+_SIZES = sorted({m << e for m in (2, 3) for e in range(16)} | {1})
+_PLENTY, _TYPICAL = 1 << 24, 1 << 26  # instructions that a region of unknown size is taken to have
+_FEWEST = 1 / 64  # of its nominal size
+_FAR, _NEAR = 1 / 12, 1 / 48  # cycles for a byte from beyond the level 2 cache, and from it
+_FRESH = 1 / 4  # cycles for each byte of scratch, which may have to be mapped
+_CALL = 40  # cycles to enter a stage
+_LAUNCH = 4000  # cycles to start and stop the threads
+_PREFETCH = 1024  # bytes read before a stream runs at full speed
+_LATE = 0.1  # of a block, by which the last thread ends after the others
+_RAGGED = 1.03  # times the cost, where the last block is short
+_REUSE = 16  # reads of each element of two operands, from which a stage wants register tiles
+_TILE = 6  # rows of a block, with which such a stage runs at half speed
+_REVISITED = 1 / 8  # a scatter's target of unknown size is taken to be this small beside it
+_WIDENING = 0.5  # cycles to add an element of a block into a float64 total
+_UNHINTED = 2000  # cycles for the first rows of a scatter, which no prefetch has foreseen
+_UNSURE = 0.05  # more cost for each doubling of a large block, as there may be few rows
+_MOST_COPIES = 8  # of a tensor whose size is unknown
+
+
+class Blocking(NamedTuple):
+    """`copies` of each summed tensor let blocks run in parallel."""
+
+    cycles: float
+    size: int
+    parallel: bool = False
+    copies: int = 1
+
+
+class Summary(NamedTuple):
+    """`peers` are the points of other axes that move the same tensors, if operands are reused."""
+
+    work: float
+    steps: int
+    touched: dict[Tensor, float]  # elements, with repeats
+    symbolic: bool
+    peers: float | None
+
+
+def _movers(index: tuple[Node, ...]) -> set[Label]:
+    """The variables that take an index further. A remainder only comes round again."""
+    atoms = (atom for at in index for atom in Poly.of(at).atoms() if atom.op != "mod")
+    return {label for atom in atoms for label in mentions(atom)}
+
+
+def summary(cut: Cut) -> Summary:
+    if cut not in _summaries:
+        nest, times = cut.nest, cut.nest.time_axes
+        touched = {w.tensor: float(nominal_points(times + w.axes)) for w in nest.writes}
+        for node, count in joint_evaluations(nest.writes, times).items():
+            if node.op == "load":
+                touched[node.data] = touched.get(node.data, 0) + count
+        loops = [node for node in walk([*times, *nest.nodes()]) if node.op == "var"]
+        symbolic = any(node.op in ("size", "load") for node in walk(loops))
+        movers = [_movers(index) for _, index in cut.places]
+        moves = {a: [a.data in labels for labels in movers] for a in loops}
+        peers = [a for a in loops if a is not cut.axis and moves[a] == moves[cut.axis]]
+        reused = sum(touched.get(t, 0) >= _REUSE * nominal_size(t) for t in nest.reads)
+        room = math.inf if all(moves[cut.axis]) else max(nominal_points(peers), 1)
+        tiled = room if reused > 1 else None
+        _summaries[cut] = Summary(
+            work(nest.writes, times), nominal_points(times), touched, symbolic, tiled
+        )
+    return _summaries[cut]
+
+
+_summaries: weakref.WeakKeyDictionary[Cut, Summary] = weakref.WeakKeyDictionary()
+
+
+@dataclass
+class _Stream:
+    """A tensor's part in the traffic. `step` is the bytes between two rows, if not outermost."""
+
+    size: float
+    step: float
+    innermost: bool
+    touched: float = 0
+    sliced: bool = True
+    users: int = 0
+    passes: int = 1  # over it in each block, by the steps of a recurrence
+
+
+def _streams(region: Region, scale: float) -> dict[Tensor, _Stream]:
+    streams: dict[Tensor, _Stream] = {}
+    for cut in region.cuts:
+        timed = {t for t, index in cut.places for at in index if at.free & {*cut.nest.time_axes}}
+        for tensor, d in cut.along.items():
+            item = dtypes.ITEM_SIZE[tensor.dtype]
+            grown = 1 if _is_fixed(tensor) else scale
+            shape = [max(nominal(extent), 1) for extent in tensor.extents]
+            step = item * math.prod(shape[d + 1 :]) if d and math.prod(shape[:d]) > 1 else math.inf
+            innermost = d is not None and math.prod(shape[d + 1 :]) == 1
+            blank = _Stream(item * nominal_size(tensor) * grown, step, innermost)
+            stream = streams.setdefault(tensor, blank)
+            stream.sliced &= d is not None and tensor not in region.summed
+            stream.touched += item * scale * summary(cut).touched.get(tensor, 0)
+            stream.users += 1
+            stream.passes = max(stream.passes, 1 if tensor in timed else summary(cut).steps)
+    return streams
+
+
+def _is_fixed(tensor: Tensor) -> bool:
+    return all(extent.op == "const" for extent in tensor.extents)
+
+
+class _Model:
+    """A region of unknown size is scaled to a typical amount of work."""
+
+    def __init__(self, region: Region, inner: Collection[Tensor], target: Target) -> None:
+        self._inner, self._target = inner, target
+        self._parts = [summary(cut) for cut in region.cuts]
+        total = max(sum(part.work for part in self._parts), 1)
+        least = _FEWEST if region.extent.op == "const" else 1
+        typical = max(_PLENTY / total, min(_TYPICAL / total, 1), least)
+        self.scale = typical if any(part.symbolic for part in self._parts) else 1
+        self.work = total * self.scale
+        grown = self.scale if region.extent.op != "const" else 1
+        self.rows = max(round(nominal(region.extent) * grown), 1)
+        streams = _streams(region, self.scale)
+        writes = (write for cut in region.cuts for write in cut.nest.writes)
+        scattered = {write.tensor for write in writes if any(map(reads_data, write.index))}
+        self.summed_bytes = sum(
+            streams[t].size * (_REVISITED if t in scattered and not _is_fixed(t) else 1)
+            for t in region.summed
+        )
+        dense = (t for t in region.summed if t not in scattered and region.extent.op != "const")
+        self._per_block = _WIDENING * sum(map(nominal_size, dense)) + _UNHINTED * bool(scattered)
+        self._sliced = {tensor: s for tensor, s in streams.items() if s.sliced}
+        self._shared = [s for s in streams.values() if not s.sliced]
+        self._resident = sum(min(s.size, s.touched) for s in self._shared)
+        self._bytes = sum(min(s.size, s.touched) for s in self._sliced.values())
+        self._across = any(
+            s.innermost and s.size >= self._bytes / 16 for s in self._sliced.values()
+        )
+
+    def _computing(self, size: int, blocks: int) -> float:
+        lanes = self._target.vector_bytes // 4
+        issued = sum(
+            part.work if part.peers is None else part.work / 3 * (1 + _TILE / (size * part.peers))
+            for part in self._parts
+        )  # a register tile leaves one instruction in three
+        idle = lanes * math.ceil(size / lanes) / size if self._across else 1
+        calls = blocks * sum(_CALL * part.steps for part in self._parts)
+        return issued * self.scale * idle / (2 * lanes) + calls
+
+    def serial_cycles(self, size: int) -> float:
+        l1, l2 = self._target.l1_bytes, self._target.l2_bytes
+        blocks, footprint = math.ceil(self.rows / size), self._bytes * size / self.rows
+        crowding = (footprint + min(self._resident, l2 / 2)) / l2
+        missing = min(max((crowding - 0.35) / 0.9, 0), 1)
+        cycles = self._computing(size, blocks)
+        for tensor, stream in self._sliced.items():
+            cold, amount = tensor not in self._inner, min(stream.size, stream.touched)
+            far = (cold + missing * (stream.users - cold)) * (1 + _PREFETCH / (stream.step * size))
+            near = stream.users * min(footprint / l1, 1)
+            faults = _FRESH * size / self.rows * (not cold)
+            cycles += amount * (far * _FAR + near * _NEAR + faults)
+        rate = _NEAR if self._resident <= l2 / 2 else _FAR
+        cycles += rate * sum(min(s.size * s.passes * blocks, s.touched) for s in self._shared)
+        cycles += blocks * self._per_block
+        return cycles * (_RAGGED if self.rows % size else 1)
+
+
+def best_blocking(region: Region, inner: Collection[Tensor], target: Target) -> Blocking:
+    """`inner` are the tensors that nothing outside the region needs."""
+    model, cores = _Model(region, inner, target), target.cores
+    rows, threaded = model.rows, cores > 1 and model.work >= target.least_parallel_work
+    known = all(map(_is_fixed, region.summed))
+    counts = [cores, 2 * cores, 4 * cores] if known else [min(cores, _MOST_COPIES)]
+    options = []
+    even_share = [math.ceil(rows / cores)] if region.extent.op == "const" else []
+    for size in {*(size for size in _SIZES if size < rows), rows, *even_share}:
+        cycles, blocks = model.serial_cycles(size), math.ceil(rows / size)
+        options.append(Blocking(cycles / model.scale, size))
+        for copies in {min(count, blocks) for count in counts} if region.summed else {blocks}:
+            if threaded and copies > 1:
+                turns = math.ceil(copies / cores) + _LATE
+                share = min(turns * math.ceil(blocks / copies) * size / rows, 1)
+                extra = 3 * copies * model.summed_bytes * _FAR / cores + _LAUNCH
+                options.append(Blocking((cycles * share + extra) / model.scale, size, True, copies))
+
+    def rank(option: Blocking) -> tuple[bool, float, Blocking]:
+        excess = model.work * option.size / rows / max(target.least_parallel_work, 1)
+        doublings = math.log2(min(max(excess, 1), option.size))
+        unsure = _UNSURE * doublings * (region.extent.op != "const")
+        eager = target.least_parallel_work == 0
+        return eager and not option.parallel, option.cycles * (1 + unsure), option
+
+    return min(options, key=rank)

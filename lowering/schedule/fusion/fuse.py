@@ -1,0 +1,197 @@
+"""Group stages into regions that run block by block, in cache and on several threads.
+
+A region grows from the first stage that is left, along each of its axes in turn, and takes every
+later stage that gains by it. The axis that saves the most wins.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+
+from lowering.ir.schedule_tree import Item, Loop, with_time_loops
+from lowering.schedule.fusion.cost_model import Blocking, best_blocking, summary
+from lowering.schedule.fusion.group_tiling import Blocks
+from lowering.schedule.fusion.legality import Cut, Region, cuts_of
+from lowering.schedule.utils.reduction_forms import is_fill
+from lowering.target import Target
+from te.core.nodes import FALSE, TRUE, Extent, Node, as_node, const, reads_data, walk
+from te.core.primitives import apply, cast
+from te.index.domains import length, nominal, nominal_length, nominal_points
+from te.ir.stages import Nest, RoutineCall, Stage
+from te.ir.tensor import Tensor
+
+_FARTHEST = 40  # units after the first of a region
+_MOST_STAGES = 32
+_ROUTINE_WORK = 64  # instructions for each element of a routine's operand
+_TOLERANCES = (1.02, 1.5)  # of a loss on one stage, which later ones may make up for
+_SLIGHT = 0.15  # of a region's cycles: so small a stage may double, lest it hold back others
+
+
+@dataclass(eq=False)
+class _Unit:
+    """A stage or a recurrence, after the fills that start the tensors that it adds to."""
+
+    stages: list[Stage]
+    fills: list[Nest]
+
+    @cached_property
+    def options(self) -> list[list[Cut]]:
+        return [cuts_of(stage) for stage in self.stages]
+
+    @cached_property
+    def outputs(self) -> set[Tensor]:
+        return {tensor for stage in self.stages for tensor in stage.outputs}
+
+    @cached_property
+    def tensors(self) -> set[Tensor]:
+        return self.outputs.union(*(stage.reads for stage in self.stages))
+
+
+def _units(stages: Sequence[Stage]) -> list[_Unit]:
+    writers = Counter(tensor for stage in stages for tensor in stage.outputs)
+    fills: dict[Tensor, Nest] = {}
+    units = []
+    for _, group in itertools.groupby(stages, lambda s: s.clocks[0] if s.clocks else s):
+        (first, *rest) = members = list(group)
+        if isinstance(first, Nest) and is_fill(first) and writers[first.outputs[0]] > 1:
+            fills[first.outputs[0]] = first
+        else:
+            written = [tensor for stage in (first, *rest) for tensor in stage.outputs]
+            units.append(_Unit(members, [fills.pop(t) for t in written if t in fills]))
+    return units
+
+
+class Fuser:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    def fused(self, stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Item]:
+        waiting = _units(stages)
+        self._users = Counter([*results, *(t for unit in waiting for t in unit.tensors)])
+        self._alone: dict[_Unit, float] = {}
+        items: list[Item] = []
+        while waiting:
+            region, members = self._best_region(waiting[:_FARTHEST])
+            blocking = self._blocking(region, members) if region else None
+            if (
+                region
+                and blocking
+                and (blocking.parallel or blocking.size < nominal(region.extent))
+            ):
+                fills = [fill for unit in members for fill in unit.fills]
+                blocks = Blocks(region, blocking, self._inner(region, members), fills)
+                parallel = self._is_worth_threads(region) if blocking.parallel else None
+                items += blocks.items(parallel, self.alone, self._target.l2_bytes // 4)
+            else:
+                members = waiting[:1]
+                items += self._uncut(members[0])
+            waiting = [unit for unit in waiting if unit not in members]
+        return items
+
+    def alone(self, nest: Nest) -> list[Item]:
+        """One nest, on several threads if that pays."""
+        return Fuser(self._target).fused([nest], nest.reads + nest.outputs)
+
+    def _uncut(self, unit: _Unit) -> list[Item]:
+        def each(item: Item) -> list[Item]:
+            if isinstance(item, Loop):
+                return [replace(item, body=tuple(x for inner in item.body for x in each(inner)))]
+            return self.alone(item) if isinstance(item, Nest) else [item]
+
+        items = [part for fill in unit.fills for part in self.alone(fill)]
+        first = unit.stages[0]
+        if not first.clocks:
+            return [*items, self._rows(first) if isinstance(first, RoutineCall) else first]
+        return items + each(with_time_loops(unit.stages)[0])
+
+    def _rows(self, call: RoutineCall) -> Item:
+        """Share the calls of a routine among threads."""
+        axis = max(call.axes, key=nominal_length, default=None)
+        if axis is None or self._target.cores == 1:
+            return call
+        enough = self._is_enough([(_ROUTINE_WORK, call.operands[0].data.extents)])
+        rest = replace(call, axes=tuple(other for other in call.axes if other is not axis))
+        return call if enough is FALSE else Loop(axis, (rest,), parallel=enough)
+
+    def _is_enough(self, parts: Iterable[tuple[float, Iterable[Extent]]]) -> Node:
+        """Whether the work repays threads. Each part is instructions, and how often they run."""
+        total = const(0.0, "float64")
+        for each, counts in parts:
+            factors = (cast(as_node(count), "float64") for count in counts)
+            total = apply(
+                "add", total, reduce(partial(apply, "mul"), factors, const(each, "float64"))
+            )
+        return apply("le", const(self._target.least_parallel_work, "float64"), total)
+
+    def _inner(self, region: Region, members: Sequence[_Unit]) -> list[Tensor]:
+        uses = Counter(tensor for unit in members for tensor in unit.tensors)
+        return [tensor for tensor in region.owned if uses[tensor] == self._users[tensor]]
+
+    def _blocking(self, region: Region, members: Sequence[_Unit]) -> Blocking:
+        return best_blocking(region, self._inner(region, members), self._target)
+
+    def _cycles_alone(self, unit: _Unit) -> float:
+        if unit not in self._alone:
+            regions = Region().extensions(unit.options)
+            self._alone[unit] = min((self._blocking(r, [unit]).cycles for r in regions), default=0)
+        return self._alone[unit]
+
+    def _is_small(self, unit: _Unit) -> bool:
+        parts = [summary(cuts[0]) for cuts in unit.options if cuts]
+        little = sum(part.work for part in parts) < self._target.least_parallel_work / 16
+        return little and not any(part.symbolic for part in parts)
+
+    def _best_region(self, units: Sequence[_Unit]) -> tuple[Region | None, list[_Unit]]:
+        best: tuple[float, Region | None, list[_Unit]] = (-math.inf, None, [])
+        if not self._is_small(units[0]):
+            seeds = Region().extensions(units[0].options)
+            for seed, tolerance in itertools.product(seeds, _TOLERANCES):
+                saving, region, members = self._grown(seed, units, tolerance)
+                if saving > best[0]:
+                    best = saving, region, members
+        return best[1:]
+
+    def _grown(
+        self, region: Region, units: Sequence[_Unit], tolerance: float
+    ) -> tuple[float, Region, list[_Unit]]:
+        """Add each later unit that gains by it. One that is left out holds back what needs it."""
+        members, held = [units[0]], set[Tensor]()
+        cycles = self._blocking(region, members).cycles
+        for unit in units[1:]:
+            options = []
+            if held.isdisjoint(unit.tensors) and len(region.cuts) < _MOST_STAGES:
+                wider = region.extensions(unit.options)
+                options = [(self._blocking(r, [*members, unit]).cycles, r) for r in wider]
+            together, wider_region = min(options, key=lambda o: o[0], default=(math.inf, region))
+            alone = self._cycles_alone(unit) if options else 0
+            if together <= max((cycles + alone) * tolerance, cycles * (1 + _SLIGHT)):
+                cycles, region = together, wider_region
+                members.append(unit)
+            else:
+                held |= unit.outputs
+        return sum(map(self._cycles_alone, members)) - cycles, region, members
+
+    def _is_worth_threads(self, region: Region) -> Node:
+        """The condition, in the sizes, under which the region has enough work."""
+        if not any(summary(cut).symbolic for cut in region.cuts):
+            return TRUE
+        parts = []
+        for cut in region.cuts:
+            axes = _deepest_loops(cut.nest)
+            sized = [a for a in axes if len(a.free) == 1 and not any(map(reads_data, a.args))]
+            parts.append((summary(cut).work / max(nominal_points(sized), 1), map(length, sized)))
+        return self._is_enough(parts)
+
+
+def _deepest_loops(nest: Nest) -> list[Node]:
+    """The variables of the value that is computed most often."""
+    inner = max(
+        (node.free for node in walk(nest.nodes())),
+        key=lambda f: nominal_points(list(f)),
+        default=(),
+    )
+    ordered = [node for node in walk([*nest.time_axes, *nest.nodes()]) if node.op == "var"]
+    return [axis for axis in ordered if axis in inner or axis in nest.time_axes]

@@ -1,0 +1,140 @@
+"""Write out a region as a loop over blocks.
+
+    m[i] = max(x[i, k] for k)                    for c, in parallel:
+    y[i, j] = exp(x[i, j] - m[i])     becomes        m[r] = max(x[8*c + r, k] for k)
+                                                     y[8*c + r, j] = exp(x[8*c + r, j] - m[r])
+
+Where blocks add into the same elements, a fixed number of chunks each add into a copy, and the
+copies are combined in order. So no result depends on the number of threads.
+"""
+
+from collections.abc import Callable
+
+from lowering.ir.schedule_tree import Item, Loop, with_time_loops
+from lowering.schedule.fusion.cache_values import Keeper
+from lowering.schedule.fusion.cost_model import Blocking
+from lowering.schedule.fusion.legality import Cut, Region
+from lowering.schedule.utils.loop_transforms import in_block
+from te.core import dtypes
+from te.core.nodes import TRUE, Node, const, load, reads_data, variable
+from te.core.reductions import LONGEST_FLOAT32_SUM, Fold, Reduction, combine, identity
+from te.index.polynomial import Poly
+from te.index.ranges import value_range
+from te.index.simplify import ceil_quotient, normal, simplify
+from te.ir.stages import Nest, Place, Write, assign, axes_for
+from te.ir.tensor import Tensor
+
+_FEWEST_ROWS = 32  # of a block that repays a subtotal
+
+
+class Blocks:
+    """`inner` tensors are needed by nothing else, so each thread keeps only a block of them."""
+
+    def __init__(
+        self,
+        region: Region,
+        blocking: Blocking,
+        inner: list[Tensor],
+        fills: list[Nest],
+    ) -> None:
+        self._region, self._blocking = region, blocking
+        own = [cut.fill for cut in region.cuts if cut.fill]
+        self._fills = {fill.outputs[0]: fill for fill in fills + own}
+        blocks = ceil_quotient(region.extent, blocking.size)
+        self._copies: dict[Tensor, Tensor] = {}
+        self._loops = [simplify(variable("block", 0, normal(blocks), "block"))]
+        number = Poly.of(self._loops[0])
+        if blocking.parallel and region.summed:
+            chunk = variable("chunk", 0, blocking.copies, "block")
+            turns = normal(ceil_quotient(blocks - chunk, blocking.copies))
+            turn = simplify(variable("turn", 0, turns, "block"))
+            self._loops, number = [chunk, turn], Poly.of(turn) * blocking.copies + chunk
+            for tensor in region.summed:
+                shape, dtype = (
+                    [const(blocking.copies), *tensor.extents],
+                    dtypes.computed_as(tensor.dtype),
+                )
+                self._copies[tensor] = Tensor(f"{tensor.name}_parts", shape, dtype)
+        self._subtotals = {t: t.like(f"{t.name}_block") for t in self._copies if self._is_busy(t)}
+        self._start = number * blocking.size
+        self._slices: dict[Tensor, Tensor] = {}
+        for tensor in inner:
+            if tensor not in self._fills or self._fill_cut(tensor):
+                shape = list(tensor.extents)
+                shape[region.owned[tensor]] = const(blocking.size)
+                self._slices[tensor] = Tensor(tensor.name, shape, tensor.dtype, tensor.axis_names)
+
+    def _is_busy(self, tensor: Tensor) -> bool:
+        """Whether an inner loop adds to it more often than float32 can bear, but not in one block.
+
+        Each block then has a subtotal, which keeps float64 out of that loop.
+        """
+        (size, copies), region = (self._blocking.size, self._blocking.copies), self._region
+        nests = [cut.nest for cut in region.cuts if tensor in cut.nest.outputs]
+        writes = [write for nest in nests for write in nest.writes]
+        shared = len(writes) > len(nests) and not any(nest.clocks for nest in nests)
+        regular = shared and not any(reads_data(at) for write in writes for at in write.index)
+        long = value_range(region.extent)[1] > copies * LONGEST_FLOAT32_SUM
+        summed = (tensor.dtype, region.summed[tensor]) == ("float32", "sum")
+        return summed and regular and long and _FEWEST_ROWS <= size <= LONGEST_FLOAT32_SUM
+
+    def _fill_cut(self, tensor: Tensor) -> Cut | None:
+        d, fill = self._region.owned.get(tensor), self._fills[tensor]
+        if d is None or self._region.spans(tensor.extents[d]) is not self._region.extent:
+            return None
+        whole = assign(tensor, lambda _: fill.writes[0].value)
+        return Cut(whole, whole.trunk[d])
+
+    def _place(self, tensor: Tensor, index: tuple[Node, ...]) -> Place:
+        if tensor in self._subtotals:
+            return self._subtotals[tensor], index
+        if tensor in self._copies:
+            return self._copies[tensor], (self._loops[0], *index)
+        if tensor not in self._slices:
+            return tensor, index
+        d = self._region.owned[tensor]
+        row = normal(Poly.of(index[d]) - self._start)
+        return self._slices[tensor], (*index[:d], row, *index[d + 1 :])
+
+    def _in_block(self, cut: Cut) -> Nest:
+        return in_block(cut.nest, cut.axis, self._start, self._blocking.size).retarget(self._place)
+
+    def items(
+        self, parallel: Node | None, alone: Callable[[Nest], list[Item]], room: int
+    ) -> list[Item]:
+        """`alone` schedules a nest outside the loop. Kept values may take `room` bytes."""
+        before, cuts = [], []
+        for tensor, fill in self._fills.items():
+            if cut := self._fill_cut(tensor):
+                cuts.append(cut)
+            elif tensor not in self._copies:
+                before += alone(fill)
+        keeper = Keeper(self._loops, room)
+        nests = keeper.nests([self._in_block(cut) for cut in (*cuts, *self._region.cuts)])
+        body = with_time_loops(nests)
+        for tensor, subtotal in self._subtotals.items():
+            axes, copy = axes_for(tensor), self._copies[tensor]
+            zero = Write(subtotal, axes, axes, identity("sum", subtotal.dtype))
+            flush = Write(copy, axes, (self._loops[0], *axes), load(subtotal, axes), TRUE, "sum")
+            body = [Nest((zero,)), *body, Nest((flush,))]
+        if self._copies:
+            body = [*map(self._start_copy, self._copies), Loop(self._loops[1], tuple(body))]
+        scratch = (*self._slices.values(), *self._subtotals.values(), *keeper.tensors)
+        loop = Loop(self._loops[0], tuple(body), False, parallel, scratch)
+        after = [item for t in self._copies for item in alone(self._combined(t))]
+        return [*before, loop, *after]
+
+    def _start_copy(self, tensor: Tensor) -> Nest:
+        copy, axes = self._copies[tensor], axes_for(tensor)
+        start = identity(self._region.summed[tensor], copy.dtype)
+        return Nest((Write(copy, axes, (self._loops[0], *axes), start),))
+
+    def _combined(self, tensor: Tensor) -> Nest:
+        kind, axes, fill = self._region.summed[tensor], axes_for(tensor), self._fills.get(tensor)
+        chunk = variable("chunk", 0, self._blocking.copies, role="reduce")
+        # An ordered reduction is never cut again.
+        part = load(self._copies[tensor], (chunk, *axes))
+        value = Reduction(Fold(kind, ordered=True), (chunk,), (part,)).node()
+        if fill and fill.writes[0].value is not identity(kind, tensor.dtype):
+            value = combine(kind, fill.writes[0].value, value)
+        return Nest((Write(tensor, axes, axes, value, TRUE, "set" if fill else kind),))

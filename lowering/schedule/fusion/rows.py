@@ -1,0 +1,65 @@
+"""Run a recurrence along the last axis a few rows at a time.
+
+    for t: s[i, t] = s[i, t - 1] + x[i, t]   for i < 2048
+becomes
+    for block: for t: s[4*block + i, t] = ...   for i < 4
+
+Each step would otherwise touch a cache line of every row. A few rows hide each other's latency.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lowering.ir.schedule_tree import Item, Loop
+from lowering.schedule.fusion.legality import Cut, Region
+from lowering.schedule.precision.blocked_sums import most_steps
+from lowering.schedule.utils.loop_transforms import in_block, without_unit_axes
+from te.core.nodes import ZERO, variable
+from te.index.polynomial import Poly
+from te.index.simplify import ceil_quotient, normal, simplify
+from te.ir.stages import Nest
+from te.transforms.inline import has_reduction
+
+_ROWS = 4
+
+
+def with_rows_outside(items: Sequence[Item]) -> list[Item]:
+    return [_loop(item) if isinstance(item, Loop) else item for item in items]
+
+
+def _loop(loop: Loop) -> Loop:
+    nests = [without_unit_axes(item) for item in loop.body if isinstance(item, Nest)]
+    if len(nests) == len(loop.body) and _walks_columns(loop, nests):
+        return _by_rows(loop, nests)
+    return replace(loop, body=tuple(with_rows_outside(loop.body)))
+
+
+def _walks_columns(loop: Loop, nests: Sequence[Nest]) -> bool:
+    if not loop.is_recurrence or any(has_reduction(w.value) for n in nests for w in n.writes):
+        return False
+    indices = [n.args for nest in nests for n in nest.loads] + [
+        w.index for n in nests for w in n.writes
+    ]
+    moving = [index for index in indices if len(index) > 1]
+    return 2 * sum(loop.axis in index[-1].free for index in moving) > len(moving)
+
+
+def _by_rows(loop: Loop, nests: Sequence[Nest]) -> Loop:
+    options = [
+        [
+            Cut(n, axis)
+            for axis in n.trunk
+            if axis.args[0] is ZERO and axis.free.isdisjoint({loop.axis, *n.trunk} - {axis})
+        ]
+        for n in nests
+    ]
+    region = next((r for r in Region().extensions(options) if not r.summed), None)
+    last = all(len(nest.trunk) == 1 for nest in nests)
+    if region is None or (last and most_steps(region.cuts[0].axis) <= _ROWS):
+        return loop
+    size = _ROWS if last else 1
+    block = simplify(variable("rows", 0, normal(ceil_quotient(region.extent, size)), "block"))
+    body = [in_block(cut.nest, cut.axis, Poly.of(block) * size, size) for cut in region.cuts]
+    inner = replace(loop, body=tuple(body))
+    shrunk = sum(len(nest.trunk) for nest in body) < sum(len(nest.trunk) for nest in nests)
+    return Loop(block, (_by_rows(inner, body) if shrunk else inner,))

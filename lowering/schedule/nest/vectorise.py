@@ -1,0 +1,156 @@
+"""Apply a plan: order the loops, then unroll and vectorise them by copying expressions.
+
+    y[i, j] = sum(a[i, k] * b[k, j] for k)         with i unrolled by 2, and j in vectors of 16
+becomes
+    y[2*i, 16*j + lane] = sum(a[2*i, k] * b[k, 16*j + lane] for k)
+    y[2*i + 1, 16*j + lane] = sum(a[2*i + 1, k] * b[k, 16*j + lane] for k)
+
+The copies share their loop over k, and their loads of b.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+from lowering.ir.loops import lane_of, lane_variable
+from lowering.ir.variables import nesting
+from lowering.schedule.search.plan import Plan
+from lowering.schedule.utils.peeling import (
+    WIDEST_WINDOW,
+    Piece,
+    interior_and_borders,
+    loosened,
+    masked_piece,
+    whole_and_rest,
+)
+from lowering.schedule.utils.reduction_forms import reducing, split_guard
+from te.core.nodes import FALSE, Label, Node, rewrite, variable
+from te.core.primitives import apply, conjoin, conjuncts
+from te.core.reductions import Reduction, combine, identity, reduce_over
+from te.index.domains import Domain, length
+from te.index.polynomial import Poly
+from te.index.simplify import nonnegative, normal, simplify
+from te.ir.stages import Nest, Write
+
+
+class Tiler:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._lane = lane_variable(plan.lanes)
+        self._pieces: dict[tuple[Node, int, bool], list[Piece]] = {}
+
+    def nest(self, nest: Nest) -> Nest:
+        depth, writes, vectorised = len(nest.trunk), list[Write](), list[bool]()
+        for write in nest.writes:
+            axes = (*self._ordered(write.axes[:depth]), *self._ordered(write.axes[depth:]))
+            copies = self._copies(write.domain._replace(axes=axes), True, False)
+            own = _added_up([write.over(copy) for copy in copies])
+            writes += own
+            vectorised += [self._has_vector(axes)] * len(own)
+        tiled = nest.with_writes(writes).map(self._reductions).writes
+        return nest.with_writes(map(self._in_registers, tiled, vectorised))
+
+    def _has_vector(self, axes: Sequence[Node]) -> bool:
+        return any(axis.data in self._plan.vector for axis in axes)
+
+    def _ordered(self, axes: Sequence[Node]) -> tuple[Node, ...]:
+        order = self._plan.order
+        ranked = sorted(axes, key=lambda axis: order.index(axis.data) if axis.data in order else 0)
+        inside = all(a.free.isdisjoint(ranked[k + 1 :]) for k, a in enumerate(ranked))
+        return tuple(ranked if inside else axes)
+
+    def _copies(self, domain: Domain, may_vectorise: bool, masked: bool) -> list[Domain]:
+        """The longest side of the tile varies slowest, so that few operands stay in registers."""
+        plan, domains = self._plan, [domain]
+        labels = sorted((axis.data for axis in domain.axes), key=lambda k: -plan.unroll.get(k, 1))
+        for label in labels:
+            lanes = plan.lanes if may_vectorise and label in plan.vector else 1
+            if lanes > 1 or label in plan.unroll:
+                domains = [c for d in domains for c in self._split(d, label, lanes, masked)]
+        return domains
+
+    def _split(self, domain: Domain, label: Label, lanes: int, masked: bool) -> list[Domain]:
+        axis = next(axis for axis in domain.axes if axis.data is label)
+        boxed, copies = loosened(domain, axis, WIDEST_WINDOW), []
+        for piece in self._pieces_of(axis, lanes, masked):
+            place = variable("place", 0, piece.copies * lanes)
+            source = boxed if piece.copies * lanes > 1 else domain
+            tile = source.replace(axis, normal(piece.start + place), [piece.axis, place])
+            tile = loosened(tile, place) if source is boxed else tile
+            for number in range(piece.copies):
+                offset = Poly.of(self._lane if lanes > 1 else 0) + number * lanes
+                copy = tile.replace(place, normal(offset))
+                inside = nonnegative(Poly.of(axis.args[1]) - piece.start - offset - 1)
+                guard = simplify(conjoin([copy.guard, inside])) if piece.ragged else copy.guard
+                copies += [copy._replace(guard=guard)] if guard is not FALSE else []
+        return copies
+
+    def _pieces_of(self, axis: Node, lanes: int, masked: bool) -> list[Piece]:
+        if (axis, lanes, masked) not in self._pieces:
+            width = self._plan.unroll.get(axis.data, 1) * lanes
+            if interior := self._plan.interiors.get(axis.data):
+                pieces = interior_and_borders(axis, interior, width, lanes)
+            else:
+                pieces = (masked_piece if masked else whole_and_rest)(axis, width, lanes)
+            self._pieces[axis, lanes, masked] = pieces
+        return self._pieces[axis, lanes, masked]
+
+    def _reductions(self, roots: list[Node]) -> list[Node]:
+        def stop(node: Node) -> Node | None:
+            if node.op == "reduce":
+                return self._reduction(Reduction.of(node), may_vectorise=lane_of(node) is None)
+            return None if nesting(node) else node
+
+        return rewrite(roots, stop=stop)
+
+    def _reduction(self, parts: Reduction, may_vectorise: bool) -> Node:
+        """Each copy has a total of its own. Pieces within an outer axis would multiply those."""
+        fold, start = parts.fold, parts.identity()[parts.fold.component]
+        domains = [Domain(parts.axes, parts.guard, parts.values)]
+        rigid = fold.ordered or fold.combiner is not None
+        if not rigid:
+            ordered = domains[0]._replace(axes=self._ordered(parts.axes))
+            domains = self._copies(ordered, may_vectorise, masked=len(parts.axes) > 1)
+        totals = []
+        for domain in domains:
+            guard, *rest = self._reductions([domain.guard, *domain.values, *domain.axes])
+            values, axes = tuple(rest[: fold.arity]), tuple(rest[fold.arity :])
+            inside, outside = split_guard(guard, axes)
+            total = Reduction(fold, axes, values, inside).node()
+            totals.append(apply("select", outside, total, start))
+        total = reduce(partial(combine, fold.kind), totals) if totals else start
+        folds = totals and may_vectorise and not rigid and self._has_vector(parts.axes)
+        return reduce_over(fold.kind, [self._lane], total) if folds else total
+
+    def _in_registers(self, write: Write, vectorised: bool) -> Write:
+        """Accumulate along the innermost loops that stay on one element, and then across lanes."""
+        if write.combine == "set":
+            return write
+        moving = {var for at in write.index for var in at.free}
+        depth = len(write.axes)
+        while depth and write.axes[depth - 1] not in moving:
+            depth -= 1
+        trailing = write.axes[depth:]
+        write = reducing(write, trailing) if any(length(a) != 1 for a in trailing) else write
+        return reducing(write, (self._lane,)) if vectorised and self._lane not in moving else write
+
+
+def _added_up(writes: Sequence[Write]) -> list[Write]:
+    """Copies of one write that go to the same element combine first."""
+    groups: dict[object, list[Write]] = {}
+    for write in writes:
+        groups.setdefault((write.axes, write.index), []).append(write)
+    merged = []
+    for group in groups.values():
+        first, kind = group[0], group[0].combine
+        if len(group) == 1 or kind == "set":
+            merged += group
+            continue
+        shared = set.intersection(*(set(conjuncts(write.guard)) for write in group))
+        start, values = identity(kind, first.value.dtype), []
+        for write in group:
+            own = conjoin(part for part in conjuncts(write.guard) if part not in shared)
+            values.append(apply("select", own, write.value, start))
+        guard = conjoin(part for part in conjuncts(first.guard) if part in shared)
+        merged.append(replace(first, value=reduce(partial(combine, kind), values), guard=guard))
+    return merged

@@ -1,0 +1,1 @@
+"""Passes that keep long sums accurate."""

@@ -1,0 +1,133 @@
+"""Sum a tensor in a wider dtype where its elements take too many additions for its own.
+
+How crowded a scatter is may depend on sizes that are known only at the call. The stages around it
+are then built both ways, since float64 doubles the traffic of a scatter.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from lowering.ir.schedule_tree import Item, Loop, map_nests, stages_in
+from lowering.schedule.precision.blocked_sums import most_steps
+from te.core.nodes import FALSE, ONE, TRUE, ZERO, Node, load, loads, rewrite, variable, with_args
+from te.core.primitives import apply, cast, conjoin
+from te.core.reductions import LONGEST_FLOAT32_SUM
+from te.index.domains import length
+from te.index.polynomial import Poly
+from te.index.simplify import nonnegative, simplify
+from te.ir.stages import Nest, RoutineCall, Write, assign, axes_for, common_prefix
+from te.ir.tensor import Tensor
+
+_CROWDED = 64  # mean additions for each element of a scatter, whose worst element has far more
+
+Schedule = Callable[[Nest], list[Item]]
+
+
+def _has_room(write: Write, outer: tuple[Node, ...], started: int) -> Node:
+    """The condition on sizes under which float32 can bear the additions to each element.
+
+    Where an index is no straight line, only the mean over the elements can be known.
+    """
+    axes, room, listed = list(outer[started:] + write.axes), Poly.of(_CROWDED), list[Node]()
+    for at, extent in zip(write.index, write.tensor.extents, strict=True):
+        atoms = Poly.of(at).atoms()
+        if all(atom.op in ("var", "size") or atom.free.issubset(outer) for atom in atoms):
+            moving = [axis for axis in axes if axis in atoms]
+            blocks = [axis for axis in moving if axis.data.role == "block"]
+            longest = sorted((a for a in moving if a not in blocks), key=most_steps)[-1:]
+            axes = [axis for axis in axes if axis not in blocks + longest]
+        else:
+            room *= extent
+            listed += loads([at])
+    if math.prod(map(most_steps, axes)) <= LONGEST_FLOAT32_SUM:
+        return TRUE
+    counts = [[length(axis) for axis in axes]]
+    for node in (node for node in listed if node.free.issuperset(axes)):
+        places = zip(node.args, node.data.extents, strict=True)
+        counts.append([extent for at, extent in places if not at.free.isdisjoint(axes)])
+    tests = [nonnegative(room - math.prod(map(Poly.of, n), start=Poly.of(1))) for n in counts]
+    at_call = (test for test in tests if listed and not test.free and not loads([test]))
+    return TRUE if TRUE in tests else next(at_call, FALSE)
+
+
+def with_wide_totals(
+    items: Sequence[Item], results: set[Tensor], schedule: Schedule, both_ways: bool
+) -> list[Item]:
+    """`schedule` places the nest that rounds a total, for a result."""
+    room: dict[Tensor, Node] = {}
+    started: dict[Tensor, tuple[Node, ...]] = {}  # the loops that set it afresh
+
+    def note(nest: Nest, outer: tuple[Node, ...]) -> list[Item]:
+        for write in nest.writes:
+            tensor = write.tensor
+            if write.combine == "set":
+                started[tensor] = outer
+            elif write.combine == "sum" and tensor.dtype in ("float16", "float32"):
+                enough = _has_room(
+                    write, outer, len(common_prefix([outer, started.get(tensor, ())]))
+                )
+                room[tensor] = conjoin([room.get(tensor, TRUE), enough])
+        return []
+
+    map_nests(items, note)
+    unsure = [t for t in room if both_ways and room[t].op != "const" and t.dtype == "float32"]
+    wider = {t: "float32" for t in room if t.dtype == "float16"}
+    wider |= {t: "float64" for t in room if room[t] is not TRUE and t not in unsure}
+    items = _widened(items, wider, results, schedule)
+    users = [
+        position
+        for position, item in enumerate(items if unsure else ())
+        if any(not set(unsure).isdisjoint(s.reads + s.outputs) for s in stages_in([item]))
+    ]
+    if not users:
+        return items
+    before, span, after = items[: users[0]], items[users[0] : users[-1] + 1], items[users[-1] + 1 :]
+    roomy = conjoin(room[tensor] for tensor in unsure)
+    wide = _widened(span, dict.fromkeys(unsure, "float64"), results, schedule)
+    return [*before, _when(roomy, span), _when(apply("not", roomy), wide), *after]
+
+
+def _when(condition: Node, items: Sequence[Item]) -> Loop:
+    return Loop(simplify(variable("once", 0, apply("select", condition, ONE, ZERO))), tuple(items))
+
+
+def _widened(
+    items: Sequence[Item], dtypes: dict[Tensor, str], results: set[Tensor], schedule: Schedule
+) -> list[Item]:
+    wide = {tensor: tensor.like(f"{tensor.name}_wide", dtype) for tensor, dtype in dtypes.items()}
+
+    def rounded(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op == "load" and old.data in wide:
+            return cast(load(wide[old.data], args), old.data.dtype)
+        return with_args(old, args)
+
+    def narrowed(read: Node, outer: tuple[Node, ...]) -> Nest:
+        """A routine takes its own dtype, so the block that it reads is rounded just before."""
+        rest = axes_for(read.data)[len(read.args) :]
+        index = read.args + rest
+        return Nest((Write(read.data, outer + rest, index, load(wide[read.data], index)),))
+
+    def widened(item: Item) -> list[Item]:
+        if isinstance(item, Loop):
+            scratch = tuple(wide.get(tensor, tensor) for tensor in item.scratch)
+            body = tuple(part for inner in item.body for part in widened(inner))
+            return [replace(item, body=body, scratch=scratch)]
+        if isinstance(item, RoutineCall):
+            return [*(narrowed(read, item.axes) for read in item.loads if read.data in wide), item]
+        if not isinstance(item, Nest) or wide.keys().isdisjoint(item.reads + item.outputs):
+            return [item]
+        nest = item.map(lambda nodes: rewrite(nodes, rounded))
+        writes = (
+            replace(write, tensor=wide.get(write.tensor, write.tensor)) for write in nest.writes
+        )
+        return [nest.with_writes(writes)]
+
+    last = {t: item for item in items for stage in stages_in([item]) for t in stage.outputs}
+    result = []
+    for item in items:
+        result += widened(item)
+        for tensor in (t for t in wide if t in results and last[t] is item):
+            result += schedule(assign(tensor, partial(load, wide[tensor])))
+    return result

@@ -1,0 +1,1 @@
+"""Choose the plan of one nest. Nothing here rewrites it."""

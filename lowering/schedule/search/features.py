@@ -1,0 +1,218 @@
+"""What the cost of a nest depends on, with its loops numbered, so that plans are quick to weigh."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lowering.ir.variables import mentions
+from lowering.schedule.precision.blocked_sums import most_steps
+from lowering.schedule.search.plan import Pattern, pattern_of
+from lowering.schedule.utils.peeling import interior_of
+from te.core import dtypes
+from te.core.nodes import Label, Node, reads_data, walk
+from te.core.primitives import PRIMITIVES
+from te.core.reductions import Reduction
+from te.index.domains import has_data_bounds, hull, length, nominal, nominal_length
+from te.index.polynomial import Poly
+from te.ir.stages import Nest, Write
+from te.ir.tensor import Tensor
+
+Loops = frozenset[int]
+
+_LONGEST_KNOWN = 1 << 20  # steps; a greater bound on a symbolic loop is only the limit on sizes
+
+
+def typical_steps(axis: Node) -> int:
+    most = most_steps(axis)
+    bounded = most <= _LONGEST_KNOWN or all(node.op != "size" for node in walk(axis.args))
+    known = bounded and not any(map(reads_data, axis.args))
+    return max(most if known else nominal_length(axis), 1)
+
+
+class Scope(NamedTuple):
+    """The loops of the trunk, a reduction or a write, in `parent` as far as `anchor` needs."""
+
+    parent: int | None
+    anchor: Loops
+    loops: tuple[int, ...]
+
+
+class Arithmetic(NamedTuple):
+    """Operations that are evaluated equally often. `kind` is "value", "mask" or "address"."""
+
+    scope: int
+    free: Loops
+    kind: str
+    item: int
+
+
+class Total(NamedTuple):
+    """An accumulator. It is `fused` if its multiplication also does the addition."""
+
+    scope: int
+    free: Loops
+    item: int
+    fused: bool
+
+
+@dataclass
+class Access:
+    """`slopes` has for each dimension each loop's coefficient, or None where it is not linear."""
+
+    pattern: Pattern
+    scope: int
+    free: Loops
+    slopes: list[dict[int, int | None]]
+    shape: list[int]
+    item: int
+    combine: str | None  # None for a read
+    fused: bool = False
+    indices: list[tuple[Node, ...]] = field(default_factory=list)
+
+    def is_tiled_by(self, loop: int) -> bool:
+        """Whether the loop has a dimension to itself, which packing can then cut into tiles."""
+        return {loop: 1} in self.slopes
+
+    def stride(self, loop: int) -> int | None:
+        total = 0
+        for slopes, extent in zip(self.slopes, self.shape, strict=True):
+            slope = slopes.get(loop, 0)
+            if slope is None:
+                return None
+            total = total * extent + slope
+        return total
+
+
+class Sketch:
+    def __init__(self, nest: Nest) -> None:
+        self.axes: list[Node] = []
+        self.scopes: list[Scope] = []
+        self.paths: list[Loops] = []  # for each scope, all the loops that it may lie in
+        self.arithmetic: Counter[Arithmetic] = Counter()
+        self.totals: list[Total] = []
+        self.rigid: set[int] = set()  # loops whose steps must stay in order
+        self.uneven: set[int] = set()  # loops that bound an inner loop beyond any box
+        self.clipping: list[tuple[int, int, int]] = []  # (loop, scope, the inner loop it bounds)
+        self._numbers: dict[Label, int] = {}
+        self._accesses: dict[tuple[object, ...], Access] = {}
+        self._seen: set[Node] = set()
+        self._open(None, frozenset(), nest.trunk)
+        own: dict[tuple[Node, ...], int] = {(): 0}
+        for write in nest.writes:
+            rest = write.axes[len(nest.trunk) :]
+            if rest not in own:
+                own[rest] = self._open(0, frozenset(self.scopes[0].loops), rest)
+            self._write(write, own[rest])
+        self.accesses = list(self._accesses.values())
+        self.distinct_accesses = list({a.pattern: a for a in self.accesses}.values())
+        self.interiors = {
+            loop: interior
+            for loop, axis in enumerate(nest.trunk)
+            if self._is_tested(loop) and (interior := interior_of(nest, axis))
+        }
+        self.steps = [typical_steps(axis) for axis in self.axes]
+        self.fixed = [isinstance(length(axis), int) for axis in self.axes]
+
+    def _is_tested(self, loop: int) -> bool:
+        masks = (group.free for group in self.arithmetic if group.kind == "mask")
+        return any(loop in free for free in masks) or any(c[0] == loop for c in self.clipping)
+
+    def _free(self, *nodes: Node) -> Loops:
+        labels = (label for node in nodes for label in mentions(node))
+        return frozenset(self._numbers[label] for label in labels if label in self._numbers)
+
+    def _open(self, parent: int | None, anchor: Loops, axes: Sequence[Node]) -> int:
+        for axis in axes:
+            if self._numbers.setdefault(axis.data, len(self.axes)) == len(self.axes):
+                self.axes.append(axis)
+        scope = Scope(parent, anchor, tuple(self._numbers[axis.data] for axis in axes))
+        if scope not in self.scopes:
+            self.scopes.append(scope)
+            self.paths.append(
+                frozenset(scope.loops).union(() if parent is None else self.paths[parent])
+            )
+        number = self.scopes.index(scope)
+        for axis in axes:
+            for outer in (var for var in axis.free - {axis} if var.data in self._numbers):
+                self.clipping.append((self._numbers[outer.data], number, self._numbers[axis.data]))
+                if has_data_bounds(outer) or hull(axis, {outer}) is None:
+                    self.uneven.add(self._numbers[outer.data])
+        self.clipping.sort()
+        return number
+
+    def _write(self, write: Write, scope: int) -> None:
+        access = self._access(write.tensor, write.index, scope, write.combine)
+        access.fused = write.combine == "sum" and write.value.op == "mul"
+        self._visit([write.value, write.guard, *write.index], scope)
+
+    def _access(
+        self, tensor: Tensor, index: tuple[Node, ...], scope: int, combine: str | None
+    ) -> Access:
+        slopes = []
+        for at in index:
+            own = [var for var in at.free if var.data in self._numbers]
+            lines = {self._numbers[var.data]: _slope(Poly.of(at), var) for var in own}
+            slopes.append({loop: slope for loop, slope in sorted(lines.items()) if slope != 0})
+        key = (pattern_of(tensor, index), scope, combine, *(tuple(s.items()) for s in slopes))
+        if key not in self._accesses:
+            shape = [max(nominal(extent), 1) for extent in tensor.extents]
+            item = dtypes.ITEM_SIZE[tensor.dtype]
+            pattern = pattern_of(tensor, index)
+            self._accesses[key] = Access(
+                pattern, scope, self._free(*index), slopes, shape, item, combine
+            )
+        self._accesses[key].indices.append(index)
+        return self._accesses[key]
+
+    def _visit(self, roots: Sequence[Node], scope: int) -> None:
+        for node in walk(roots, lambda n: n.op not in ("reduce", "var") and n not in self._seen):
+            if node in self._seen or not node.args or node.op == "var":
+                if node.op == "load" and node not in self._seen:
+                    self._access(node.data, (), scope, None)
+                continue
+            self._seen.add(node)
+            item, free = dtypes.ITEM_SIZE[node.dtype], self._free(node)
+            if node.op == "load":
+                self._access(node.data, node.args, scope, None)
+            elif node.op == "reduce":
+                self._reduction(Reduction.of(node), scope, free, item)
+            else:
+                kind, cost = (
+                    _kind(node),
+                    PRIMITIVES[node.op].instructions if node.op in PRIMITIVES else 1,
+                )
+                self.arithmetic[Arithmetic(scope, free, kind, max(item, 4))] += cost  # type: ignore[assignment]
+
+    def _reduction(self, parts: Reduction, scope: int, free: Loops, item: int) -> None:
+        inner = self._open(scope, free, parts.axes)
+        if parts.fold.ordered or parts.fold.combiner:
+            self.rigid.update(self.scopes[inner].loops)
+        plain = parts.fold.kind == "sum" and not parts.fold.ordered
+        fused = plain and parts.value.op == "mul"
+        self.totals.append(Total(inner, free | set(self.scopes[inner].loops), max(item, 4), fused))
+        self._visit([parts.guard, *parts.values], inner)
+
+    def weight(self, scope: int) -> int:
+        """How many steps a scope's loops take in all."""
+        return self.points(self.scopes[scope].anchor.union(self.scopes[scope].loops))
+
+    def points(self, loops: Loops) -> int:
+        return math.prod(self.steps[loop] for loop in loops)
+
+
+def _slope(index: Poly, var: Node) -> int | None:
+    slope, rest = index.split(var)
+    hidden = any(atom.op != "var" and var in atom.free for atom in (*rest.atoms(), *slope.atoms()))
+    return None if hidden or slope.free else nominal(slope.node())
+
+
+def _kind(node: Node) -> str:
+    if reads_data(node) or dtypes.is_float(node.dtype):
+        return "value"
+    if node.dtype == "bool":
+        return "mask"
+    return "address" if node.op in ("add", "sub", "neg", "mul") else "value"

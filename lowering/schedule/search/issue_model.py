@@ -1,0 +1,252 @@
+"""A model of the cycles that a plan takes. It only ranks plans: `predict_time` is another model."""
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lowering.schedule.nest.unswitch import FEWEST_UNGUARDED_STEPS
+from lowering.schedule.search.cache_model import Tiles, waiting
+from lowering.schedule.search.features import Access, Loops, Sketch
+from lowering.schedule.search.plan import Pattern
+from lowering.target import LINE_BYTES, Target
+
+_LATENCY = 4  # cycles from one addition into a total to the next
+_BUSY_LATENCY, _SPILLED_LATENCY = 5.5, 11  # the same with no port idle, and by way of memory
+_PORTS = 2  # for arithmetic, and for loads
+_ISSUE = 5  # instructions per cycle
+_ENTRY = 6  # cycles to start a loop
+_FOLD = 10  # instructions to combine the lanes of a vector
+_MASK = 4  # instructions to make a mask from an index
+_SUBTOTAL = 4  # instructions to add a total to another under a mask
+_UNALIGNED = 1.5  # loads, for a vector that may straddle two lines
+_EXPOSED = 0.3  # of the time to issue instructions, which the busiest port does not hide
+_CODE = 3000  # instructions that double a plan's cost: long code is slow to compile
+
+
+class Choice(NamedTuple):
+    """A plan, in the sketch's numbers."""
+
+    order: tuple[int, ...]
+    vector: Loops
+    unroll: tuple[int, ...]
+    packed: frozenset[Pattern] = frozenset()
+    peeled: Loops = frozenset()
+
+    def switching_packing(self, pattern: Pattern) -> "Choice":
+        return self._replace(packed=self.packed ^ {pattern})
+
+    def switching_peeling(self, loop: int) -> "Choice":
+        return self._replace(peeled=self.peeled ^ {loop})
+
+
+@dataclass(slots=True)
+class _Body:
+    """What one loop body does, in all its executions."""
+
+    arithmetic: float = 0
+    loads: float = 0
+    stores: float = 0
+    totals: float = 0  # registers
+    kept: float = 0  # registers for operands that the tile's rows share
+
+
+class Model:
+    """`packing` has, for each pattern that can be packed, the elements copied in one run."""
+
+    def __init__(
+        self, sketch: Sketch, lanes: int, packing: Mapping[Pattern, float], target: Target
+    ) -> None:
+        self.sketch, self.lanes, self.packing, self.target = sketch, lanes, packing, target
+        self.around = functools.cache(self._around)
+        self._issues = functools.cache(lambda choice: _Issue(self, choice))
+        self.cycles = functools.cache(self._cycles)
+
+    def _around(self, order: tuple[int, ...], scope: int, free: Loops) -> tuple[int, ...]:
+        """The loops that something in `scope` cannot be hoisted out of."""
+        parent, anchor, own = self.sketch.scopes[scope]
+        outer = () if parent is None else self.around(order, parent, anchor)
+        loops = (*outer, *sorted(own, key=order.index))
+        while loops and loops[-1] not in free:
+            loops = loops[:-1]
+        return loops
+
+    def issue(self, choice: Choice) -> float:
+        return self._issues(choice).cycles
+
+    def widths(self, choice: Choice) -> list[int]:
+        lanes, vector = self.lanes, choice.vector
+        return [n * lanes if loop in vector else n for loop, n in enumerate(choice.unroll)]
+
+    def _cycles(self, choice: Choice) -> float:
+        sketch, packed = self.sketch, choice.packed
+        tiles = Tiles(choice.order, self.widths(choice), self._issues(choice).trips, choice.vector)
+        busy, idle = self.issue(choice), waiting(sketch, tiles, packed, self.target)
+        copies = (self._copying(a, choice) for a in sketch.distinct_accesses if a.pattern in packed)
+        return math.cbrt(busy**3 + idle**3) + sum(copies)  # the greater hides most of the lesser
+
+    def _copying(self, access: Access, choice: Choice) -> float:
+        loop = next(iter(choice.vector & access.free), None)
+        tiled = [choice.unroll[other] for other in access.free if choice.unroll[other] > 1]
+        width = min(tiled, default=4) if loop is None else min(self.sketch.steps[loop], self.lanes)
+        straight = loop is not None and access.stride(loop) == 1
+        lines = access.item / LINE_BYTES * (2 if access.combine is None else 3.5)
+        return self.packing[access.pattern] * ((2 if straight else 14) / width + 5 * lines) + 100
+
+
+class _Issue:
+    """Counts a choice's instructions, as if every access hit the first cache."""
+
+    def __init__(self, model: Model, choice: Choice) -> None:
+        self._model, self._sketch, self._choice = model, model.sketch, choice
+        self._bodies: dict[tuple[int, ...], _Body] = {}
+        self._code = 0.0
+        self._pieces = 1.0
+        # For each loop: its vectors or elements, its tiles, and the share that test indices.
+        self._steps, self.trips, self._testing = list[int](), list[int](), list[float]()
+        for loop, width in enumerate(model.widths(choice)):
+            unroll, interior = choice.unroll[loop], self._sketch.interiors.get(loop)
+            steps = -(-self._sketch.steps[loop] * unroll // width)
+            inside = interior.tiles(width) if interior and loop in choice.peeled else 0
+            whole = inside or steps // unroll
+            rest = steps - whole * unroll
+            self._steps.append(steps)
+            self.trips.append(
+                whole + (rest if inside or not self._sketch.fixed[loop] else rest > 0)
+            )
+            self._testing.append(rest / steps if inside else 1)
+            self._pieces *= 1 + (rest > 0) * min(rest, unroll) / unroll
+        self.cycles = self._cycles()
+
+    def _place(self, scope: int, free: Loops) -> tuple[_Body, float, int]:
+        """The body that something lies in, how often it runs, and how many copies a tile has."""
+        loops = self._model.around(self._choice.order, scope, free)
+        count = copies = 1
+        for loop in loops:
+            if loop in free:
+                count *= self._steps[loop]
+                copies *= self._choice.unroll[loop]
+            else:
+                count *= self.trips[loop]
+        return self._bodies.get(loops) or self._bodies.setdefault(loops, _Body()), count, copies
+
+    def _registers(self, item: int, free: Loops) -> float:
+        if self._choice.vector.isdisjoint(free):
+            return 1
+        return max(self._model.lanes * item / self._model.target.vector_bytes, 1)
+
+    def _tests(self, free: Loops) -> float:
+        """The share of a test on these loops that is left to do at run time."""
+        moving = any(self.trips[loop] > 1 for loop in free)
+        return min((self._testing[loop] for loop in free), default=0) * moving
+
+    def _count_arithmetic(self) -> None:
+        vector, unroll = self._choice.vector, self._choice.unroll
+        for (scope, free, kind, item), amount in self._sketch.arithmetic.items():
+            if kind != "address":
+                body, count, copies = self._place(scope, free)
+                masking = self._tests(free) * (0.5 if vector.isdisjoint(free) else _MASK / 2)
+                each = self._registers(item, free) if kind == "value" else masking
+                body.arithmetic += count * amount * each
+                self._code += copies * amount
+        for loop, scope, inner in self._sketch.clipping:
+            if loop in vector or unroll[loop] > 1:
+                free = frozenset((loop, inner))
+                body, count, copies = self._place(scope, free)
+                body.arithmetic += 2 * _MASK * count * self._tests(free)
+                self._code += 2 * _MASK * copies
+
+    def _count_totals(self) -> None:
+        for scope, free, item, fused in self._sketch.totals:
+            parent, anchor, loops = self._sketch.scopes[scope]
+            body, count, copies = self._place(scope, free)
+            registers = self._registers(item, free)
+            body.totals += copies * registers
+            body.arithmetic += count * registers * (not fused)
+            outer, results, separate = self._place(parent or 0, anchor)
+            folds = _FOLD * (not self._choice.vector.isdisjoint(loops))
+            outer.arithmetic += results * (folds + copies / separate)
+            self._code += copies + separate * folds
+
+    def _count_blends(self) -> None:
+        """Without mask registers, a guard on a tile takes a blend for each total, and registers."""
+        sketch, vector, unroll = self._sketch, self._choice.vector, self._choice.unroll
+        tests = {(scope, frozenset((loop, inner))) for loop, scope, inner in sketch.clipping}
+        tests |= {(group.scope, group.free) for group in sketch.arithmetic if group.kind == "mask"}
+        masks: dict[int, tuple[_Body, int]] = {}
+        for total, (scope, free) in itertools.product(sketch.totals, tests):
+            if scope == total.scope and any(k in vector or unroll[k] > 1 for k in free):
+                inner, steps, _ = self._place(scope, total.free)
+                outer, blends, _ = self._place(scope, free | sketch.scopes[scope].anchor)
+                apart, share = steps >= FEWEST_UNGUARDED_STEPS * blends, self._tests(free)
+                outer.arithmetic += share * (_SUBTOTAL * blends if apart else steps)
+                if share > 0.5 and not (apart and vector.isdisjoint(free)):
+                    held = math.prod(unroll[k] for k in free)
+                    masks[scope] = inner, max(held, masks.get(scope, (inner, 0))[1])
+        for body, held in masks.values():
+            body.kept += held - 1  # a spare register takes the first
+
+    def _count_accesses(self) -> None:
+        vector, unroll = self._choice.vector, self._choice.unroll
+        major = max(range(len(unroll)), key=unroll.__getitem__)
+        for access in self._sketch.accesses:
+            body, count, copies = self._place(access.scope, access.free)
+            number = len(access.indices)
+            loads, arithmetic, stores = self._access_cost(access)
+            if access.combine not in (None, "set"):
+                path = self._sketch.paths[access.scope]
+                inner, additions, _ = self._place(access.scope, path)
+                inner.arithmetic += additions * number * (not access.fused)
+                inner.totals += copies * number * (inner is not body)
+                arithmetic += _FOLD * bool(vector & path - access.free)
+            body.loads += count * number * loads
+            body.arithmetic += count * number * arithmetic
+            body.stores += count * number * stores
+            body.kept += copies * number * (major not in access.free and unroll[major] > 1)
+            self._code += copies * number * (loads + arithmetic + stores)
+
+    def _access_cost(self, access: Access) -> tuple[float, float, float]:
+        """Loads, arithmetic and stores for one element or vector."""
+        choice, lanes = self._choice, self._model.lanes
+        reads, writes = access.combine != "set", access.combine is not None
+        loop = next(iter(choice.vector & access.free), None)
+        registers = self._registers(access.item, access.free)
+        packed = access.pattern in choice.packed
+        if loop is None or (packed and access.is_tiled_by(loop)):
+            return reads * registers, reads * writes * registers, writes * registers
+        stride, each = 1 if packed else access.stride(loop), registers * _UNALIGNED
+        if stride in (0, 1, -1):
+            return reads * each, (stride == -1) + reads * writes * registers, writes * each
+        zipped = any(choice.unroll[k] == 2 for k, slope in access.slopes[-1].items() if slope == 1)
+        if stride == 2 and writes and zipped:
+            return reads * each, (1 + reads) * registers, each
+        if stride == 2 and (not writes or self._model.target.has_masks):
+            return reads * 2 * each, (reads + 2 * writes) * registers, writes * 2 * each
+        rows = [choice.unroll[other] for other, slope in access.slopes[-1].items() if slope == 1]
+        columns = min(max(rows, default=0), lanes)
+        if not writes and stride and loop not in access.slopes[-1] and 4 * columns > lanes:
+            return each * lanes / columns, registers * math.log2(lanes) * lanes / columns, 0
+        addresses = 3 if stride is None else 1
+        return reads * lanes, lanes * (addresses + reads * writes), 2 * writes * lanes
+
+    def _cycles(self) -> float:
+        self._count_arithmetic()
+        self._count_totals()
+        if not self._model.target.has_masks:
+            self._count_blends()
+        self._count_accesses()
+        cycles = 0.0
+        for loops, body in self._bodies.items():
+            runs = math.prod([self.trips[loop] for loop in loops])
+            spare = 2 + 4 * (body.arithmetic > 4 * runs * max(body.totals, 1))
+            spills = runs * max(body.totals + body.kept + spare - self._model.target.registers, 0)
+            loads, stores = body.loads + 2 * spills, body.stores + spills * (body.totals > 0)
+            issued = (body.arithmetic + loads + stores + 2 * runs) / _ISSUE
+            ports = (body.arithmetic / _PORTS, loads / _PORTS, stores, issued)
+            busy = _BUSY_LATENCY if body.arithmetic >= _PORTS * _LATENCY * runs else _LATENCY
+            latency = (_SPILLED_LATENCY if spills else busy) * runs * (body.totals > 0)
+            cycles += max(*ports, latency) + _EXPOSED * issued
+            cycles += _ENTRY * runs / self.trips[loops[-1]] if loops else 0
+        return cycles * (1 + self._code * self._pieces / _CODE)

@@ -1,0 +1,102 @@
+"""Choose which tensors to store, by recomputation against traffic."""
+
+from collections.abc import Sequence
+
+from lowering.schedule.utils.loop_transforms import flat_index
+from te.core.nodes import Node, rewrite, walk
+from te.core.reductions import Reduction
+from te.index.domains import nominal_points, used_axes
+from te.ir.stages import Nest, Stage, Write
+from te.ir.tensor import Tensor
+from te.transforms.canonicalise import stash, tidy_nest
+from te.transforms.cse import without_duplicates
+from te.transforms.heuristics import evaluations, instructions, nominal_size
+from te.transforms.inline import inline, plain_polish, usage_of
+from te.transforms.views import is_view
+
+_STORING = 4  # instructions that storing an element is worth, with its traffic
+_LARGEST_BODY = 160  # nodes
+_LONGEST_INLINE_REDUCTION = 9
+_SHORTEST_LIFTED_REDUCTION = 256
+_REUSE = 2.5  # reads of each element, from which a view that pads or divides is better stored
+_VAST, _OUTGROWN = 1 << 25, 32  # a pairwise tensor's elements, and their ratio to its sources'
+_MOST_REPEATS = 16  # of each element of such a tensor
+
+
+def inlined(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
+    stages = without_duplicates(stages, results)
+    usage, kept = usage_of(stages), set(results)
+
+    def is_cheaper_inline(write: Write) -> bool:
+        size, reads = max(nominal_size(write.tensor), 1), usage.elements[write.tensor]
+        if is_view(write):
+            return reads < _REUSE * size or _is_plain(write.value)
+        nodes = walk([write.value], lambda node: node.op != "var")
+        if write.tensor in kept or len(nodes) > _LARGEST_BODY or any(map(_is_long, nodes)):
+            return False
+        times = evaluations([write.value], ())
+        cost = sum(instructions(node) * count for node, count in times.items())
+        if _is_pairwise(write) and reads <= _MOST_REPEATS * size:
+            return True
+        return reads * (cost - 1) <= size * (cost + _STORING)
+
+    return inline(stages, results, is_cheaper_inline, _polished)
+
+
+def _is_pairwise(write: Write) -> bool:
+    """Whether the tensor is far larger than all that it is made from, and cheap to make again."""
+    nodes = walk([write.value], lambda node: node.op != "var")
+    sources = sum(map(nominal_size, {node.data for node in nodes if node.op == "load"}))
+    size, unknown = nominal_size(write.tensor), sum(n.op != "const" for n in write.tensor.extents)
+    vast = size >= _OUTGROWN * sources and (size >= _VAST or unknown > 1)
+    return vast and not any(map(_is_long, nodes))
+
+
+def _polished(stage: Stage) -> list[Stage]:
+    """Tidying lifts out a reduction that is repeated, which must not store pairs after all."""
+    parts = plain_polish(stage)
+    lifted = (write for part in parts[:-1] if isinstance(part, Nest) for write in part.writes)
+    pairs = any(map(_is_pairwise, lifted))
+    return [tidy_nest(stage)] if pairs and isinstance(stage, Nest) else parts
+
+
+def _is_plain(value: Node) -> bool:
+    """Whether reading through the view costs no more than reading a tensor."""
+    if value.op == "load":
+        value = flat_index(value.data, value.args)
+    nodes = walk([value], lambda node: node.op != "var")
+    return all(node.op not in ("select", "floordiv", "mod") for node in nodes)
+
+
+def _is_long(node: Node) -> bool:
+    return (
+        node.op == "reduce" and nominal_points(Reduction.of(node).axes) > _LONGEST_INLINE_REDUCTION
+    )
+
+
+def with_long_reductions_apart(stages: Sequence[Stage]) -> list[Stage]:
+    """`m = sum(x[k] for k) / n` becomes two stages, so that the sum can be cut into parts."""
+    result: list[Stage] = []
+    for stage in stages:
+        if isinstance(stage, Nest) and len(stage.writes) == 1 and not stage.clocks:
+            stage = _lift(stage, result)
+        result.append(stage)
+    return result
+
+
+def _lift(nest: Nest, lifted: list[Stage]) -> Nest:
+    (write,) = nest.writes
+
+    def stop(node: Node) -> Node | None:
+        if node.op == "reduce" and node is not write.value:
+            parts = Reduction.of(node)
+            long = nominal_points(parts.axes) >= _SHORTEST_LIFTED_REDUCTION
+            name, axes = f"{write.tensor.name}_{parts.fold.kind}", used_axes(write.axes, [node])
+            if long and parts.fold.combiner is None and (kept := stash([node], [name], axes, ())):
+                lifted.append(kept[0])
+                return kept[1][0]
+        return node if node.op in ("reduce", "select", "exact", "var") else None
+
+    if write.combine != "set":
+        return nest
+    return nest.with_writes([write.map(lambda nodes: rewrite(nodes, stop=stop))])

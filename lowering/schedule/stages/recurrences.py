@@ -1,0 +1,104 @@
+"""Do in a recurrence's own loop what follows from each step, and keep only the steps still needed.
+
+for t: s[t] = g[t] + s[t - 1] * a[t]                for t: s[t % 2] = g[t] + s[(t - 1) % 2] * a[t]
+y[t] = s[t] * b[t]                       becomes           y[t] = s[t % 2] * b[t]
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lowering.schedule.utils.loop_transforms import on_axis
+from te.core.nodes import Node, const
+from te.index.polynomial import Poly
+from te.index.simplify import normal, remainder
+from te.ir.graph import readers_of, writers_of
+from te.ir.stages import Clock, Nest, Place, Stage
+from te.ir.tensor import Tensor
+from te.transforms.inline import has_reduction
+
+_LONGEST_LAG = 15
+_FARTHEST = 32  # stages after the loop
+
+
+def _time_dimension(tensor: Tensor, writers: Sequence[Stage], clock: Clock) -> int | None:
+    """The axis of `tensor` along which each step of `clock` writes only its own slice."""
+    if not all(isinstance(s, Nest) and s.clocks[:1] == (clock,) for s in writers):
+        return None
+    writes = [w for s in writers if isinstance(s, Nest) for w in s.writes if w.tensor is tensor]
+    dimensions = range(tensor.ndim)
+    return next((d for d in dimensions if all(w.index[d] is clock.axis for w in writes)), None)
+
+
+def _lag(index: Node, time: Node, clock: Clock) -> int | None:
+    """How many steps before `time` the index lies."""
+    ahead = (Poly.of(index) - time).constant
+    lag = None if ahead is None else ahead if clock.reverse else -ahead
+    return lag if lag is not None and 0 <= lag <= _LONGEST_LAG else None
+
+
+def with_consumers_inside(stages: Sequence[Stage]) -> list[Stage]:
+    result, writers = list(stages), writers_of(stages)
+    for end in range(len(result)):
+        loop = result[end].clocks[:1]
+        if not loop or (end + 1 < len(result) and result[end + 1].clocks[:1] == loop):
+            continue
+        blocked: set[Tensor] = set()
+        for position in range(end + 1, min(end + 1 + _FARTHEST, len(result))):
+            stage = result[position]
+            free = blocked.isdisjoint(stage.reads + stage.outputs)
+            if free and (inner := _in_step(stage, loop[0], writers)):
+                result[end + 1 : position + 1] = [inner, *result[end + 1 : position]]
+                writers |= {tensor: [inner] for tensor in inner.outputs}
+                break
+            blocked.update(stage.outputs)
+    return result
+
+
+def _in_step(stage: Stage, clock: Clock, writers: dict[Tensor, list[Stage]]) -> Nest | None:
+    """An element-wise `stage` as a part of the loop, if it reads only steps that are complete."""
+    if not isinstance(stage, Nest) or stage.clocks:
+        return None
+    if any(
+        w.combine != "set" or has_reduction(w.value) or len(writers[w.tensor]) > 1
+        for w in stage.writes
+    ):
+        return None
+    steps = []
+    for node in stage.loads:
+        if any(s.clocks[:1] == (clock,) for s in writers.get(node.data, ())):
+            dimension = _time_dimension(node.data, writers[node.data], clock)
+            if dimension is None:
+                return None
+            steps.append(node.args[dimension])
+    for axis in stage.trunk if steps else ():
+        owned = axis.args == clock.axis.args and all(axis in w.index for w in stage.writes)
+        if owned and all(_lag(step, axis, clock) is not None for step in steps):
+            return replace(on_axis(stage, axis, clock.axis), clocks=(clock,))
+    return None
+
+
+def with_short_histories(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
+    readers, rings = readers_of(stages), dict[Tensor, tuple[Tensor, int]]()
+    for tensor, writers in writers_of(stages).items():
+        loop, users = writers[0].clocks[:1], readers.get(tensor, [])
+        if not loop or tensor in results or any(s.clocks[:1] != loop for s in users):
+            continue
+        d = _time_dimension(tensor, writers, loop[0])
+        reads = [node for stage in users for node in stage.loads if node.data is tensor]
+        if d is None or any(len(node.args) <= d for node in reads):
+            continue
+        lags = [_lag(node.args[d], loop[0].axis, loop[0]) for node in reads]
+        if None not in lags:
+            depth = 1 << max((lag or 0 for lag in lags), default=0).bit_length()
+            shape = [*tensor.extents[:d], const(depth), *tensor.extents[d + 1 :]]
+            rings[tensor] = Tensor(tensor.name, shape, tensor.dtype, tensor.axis_names), d
+
+    def place(tensor: Tensor, index: tuple[Node, ...]) -> Place:
+        if tensor not in rings:
+            return tensor, index
+        ring, d = rings[tensor]
+        return ring, (*index[:d], normal(remainder(index[d], ring.extents[d])), *index[d + 1 :])
+
+    return [
+        s if rings.keys().isdisjoint(s.reads + s.outputs) else s.retarget(place) for s in stages
+    ]

@@ -1,0 +1,60 @@
+"""The two forms of a reduction: a value within one write, or a write that accumulates.
+
+y[i] = sum(x[i, k] for k)      is      y[i] = 0;  y[i] += x[i, k]  for i, k
+"""
+
+from dataclasses import replace
+
+from te.core.nodes import TRUE, Node, reads_data
+from te.core.primitives import conjoin, conjuncts
+from te.core.reductions import Reduction, identity, reduce_over
+from te.ir.stages import Nest, Stage, Write, assign
+
+
+def accumulating(nest: Nest) -> tuple[Nest, Nest] | None:
+    """The fill and the accumulating write, for a nest that sets each element to a reduction."""
+    (write, *others) = nest.writes
+    if others or nest.clocks or write.combine != "set" or write.value.op != "reduce":
+        return None
+    parts = Reduction.of(write.value)
+    if parts.fold.combiner or parts.fold.ordered or write.guard is not TRUE:
+        return None
+    kind, tensor = parts.fold.kind, write.tensor
+    if kind == "prod" and tensor.dtype == "float16":  # it would be rounded at every step
+        return None
+    fill = assign(tensor, lambda _: identity(kind, tensor.dtype))
+    flat = Write(tensor, write.axes + parts.axes, write.index, parts.value, parts.guard, kind)
+    return fill, nest.with_writes([flat])
+
+
+def split_guard(guard: Node, axes: tuple[Node, ...]) -> tuple[Node, Node]:
+    """The part that depends on `axes`, and the part that does not."""
+    parts = conjuncts(guard)
+    inside = conjoin(part for part in parts if not part.free.isdisjoint(axes))
+    return inside, conjoin(part for part in parts if part.free.isdisjoint(axes))
+
+
+def reducing(write: Write, axes: tuple[Node, ...]) -> Write:
+    """`write`, with some axes that its index ignores moved into its value."""
+    if not axes:
+        return write
+    inside, outside = split_guard(write.guard, axes)
+    value = reduce_over(write.combine, axes, write.value, inside)
+    return replace(
+        write, axes=tuple(a for a in write.axes if a not in axes), value=value, guard=outside
+    )
+
+
+def with_inner_reduction(nest: Nest) -> Nest:
+    """Accumulate in a register along the axes that do not move a lone write."""
+    (write, *others) = nest.writes
+    if others or write.combine == "set" or any(map(reads_data, write.index)):
+        return nest
+    moving = {var for index in write.index for var in index.free}
+    return nest.with_writes([reducing(write, tuple(a for a in write.axes if a not in moving))])
+
+
+def is_fill(stage: Stage) -> bool:
+    if not isinstance(stage, Nest) or stage.clocks or len(stage.writes) > 1:
+        return False
+    return stage.writes[0].combine == "set" and stage.writes[0].value.op == "const"

@@ -1,0 +1,1 @@
+"""Scalar expressions: nodes, dtypes, primitives and reductions."""

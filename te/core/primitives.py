@@ -1,0 +1,211 @@
+"""One record per primitive, and the constructors that fold constants as they build."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from te.core import dtypes
+from te.core.nodes import FALSE, TRUE, Node, const, is_const, make, walk, with_args
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """`kind` is the type rule: "number" keeps its operands' type, "float" makes integers floats,
+    "bits" refuses floats and "compare" gives a bool. `symbol` is the operator that prints it, and
+    `c` its C spelling: a format string, or by default `tg_<name>_<type>(...)` from csrc/.
+    `counts_as` is its line in an estimate, and `instructions` its rough cost per vector.
+    """
+
+    name: str
+    kind: str
+    arity: int
+    numpy: Callable[..., Any]
+    counts_as: str
+    instructions: float = 1
+    symbol: str | None = None
+    c: str | None = None
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if np.asarray(base).dtype.kind == "f":
+        return np.power(base, exponent)
+    negative = exponent < 0
+    result = np.power(base, np.where(negative, exponent & 1, exponent))
+    return np.where(negative & (np.abs(base) != 1), np.zeros_like(result), result)
+
+
+def _erf(x: Any) -> Any:
+    return np.vectorize(math.erf, otypes=[np.asarray(x).dtype])(x)
+
+
+def _sigmoid(x: Any) -> Any:
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, np.ones_like(x)) / (1 + small)
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+def _function(name: str, numpy: Callable[..., Any], instructions: int, arity: int = 1) -> Primitive:
+    return Primitive(name, "float", arity, numpy, "transcendental", instructions)
+
+
+_TABLE = (
+    Primitive("add", "number", 2, np.add, "addition", symbol="+", c="{} + {}"),
+    Primitive("sub", "number", 2, np.subtract, "addition", symbol="-", c="{} - {}"),
+    Primitive("neg", "number", 1, np.negative, "addition", symbol="-", c="-{}"),
+    Primitive("mul", "number", 2, np.multiply, "multiplication", symbol="*", c="{} * {}"),
+    Primitive("div", "float", 2, np.divide, "multiplication", 10, symbol="/", c="{} / {}"),
+    Primitive("floordiv", "number", 2, np.floor_divide, "multiplication", 20, symbol="//"),
+    Primitive("mod", "number", 2, np.remainder, "multiplication", 20, symbol="%"),
+    Primitive("power", "number", 2, _power, "transcendental", 60),
+    Primitive("max", "number", 2, np.maximum, "addition", 2),
+    Primitive("min", "number", 2, np.minimum, "addition", 2),
+    Primitive("abs", "number", 1, np.abs, "multiplication"),
+    Primitive("sign", "number", 1, np.sign, "multiplication", 3),
+    Primitive("and", "bits", 2, np.bitwise_and, "free", symbol="&", c="{} & {}"),
+    Primitive("or", "bits", 2, np.bitwise_or, "free", symbol="|", c="{} | {}"),
+    Primitive("xor", "bits", 2, np.bitwise_xor, "free", symbol="^", c="{} ^ {}"),
+    Primitive("not", "bits", 1, np.invert, "free", symbol="~", c="~{}"),
+    Primitive("shl", "bits", 2, np.left_shift, "free", 2, symbol="<<"),
+    Primitive("shr", "bits", 2, np.right_shift, "free", 2, symbol=">>"),
+    Primitive("lt", "compare", 2, np.less, "free", symbol="<"),
+    Primitive("le", "compare", 2, np.less_equal, "free", symbol="<="),
+    Primitive("eq", "compare", 2, np.equal, "free", symbol="=="),
+    Primitive("ne", "compare", 2, np.not_equal, "free", symbol="!="),
+    Primitive("select", "number", 3, np.where, "free"),
+    Primitive("floor", "float", 1, np.floor, "multiplication"),
+    Primitive("ceil", "float", 1, np.ceil, "multiplication"),
+    Primitive("trunc", "float", 1, np.trunc, "multiplication"),
+    Primitive("round", "float", 1, np.rint, "multiplication"),
+    _function("exp", np.exp, 14),
+    _function("expm1", np.expm1, 22),
+    _function("log", np.log, 24),
+    _function("log2", np.log2, 24),
+    _function("log1p", np.log1p, 36),
+    _function("logaddexp", np.logaddexp, 56, arity=2),
+    _function("sqrt", np.sqrt, 14),
+    _function("rsqrt", lambda x: 1 / np.sqrt(x), 24),
+    _function("sin", np.sin, 30),
+    _function("cos", np.cos, 30),
+    _function("tan", np.tan, 50),
+    _function("asin", np.arcsin, 400),
+    _function("acos", np.arccos, 400),
+    _function("atan", np.arctan, 400),
+    _function("atan2", np.arctan2, 600, arity=2),
+    _function("sinh", np.sinh, 40),
+    _function("cosh", np.cosh, 30),
+    _function("tanh", np.tanh, 28),
+    _function("sigmoid", _sigmoid, 26),
+    _function("erf", _erf, 40),
+    # A product that is 0 wherever its first factor is, even against inf or NaN.
+    Primitive("mulz", "float", 2, lambda a, b: np.where(a == 0, 0, a * b), "multiplication", 2),
+    Primitive("round_half", "float", 1, lambda x: x.astype("float16").astype(x.dtype), "free", 2),
+    Primitive("stop_gradient", "number", 1, _same, "free", 0, c="{}"),
+    # A value that is compared with a copy of itself, so no pass may change how it rounds.
+    Primitive("exact", "number", 1, _same, "free", 0, c="{}"),
+)
+PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}
+
+
+def apply(op: str, *args: Node) -> Node:
+    """A primitive on operands of one dtype (after `select`'s condition)."""
+    primitive = PRIMITIVES[op]
+    dtype = "bool" if primitive.kind == "compare" else args[-1].dtype
+    if all(arg.op == "const" for arg in args):
+        with np.errstate(all="ignore"):
+            return const(primitive.numpy(*(np.array(a.data, a.dtype) for a in args)), dtype)
+    return _identity(op, args, dtype) or make(op, args, dtype)
+
+
+def _identity(op: str, args: tuple[Node, ...], dtype: str) -> Node | None:
+    """Shortcuts that change no bit of any result."""
+    first, last = args[0], args[-1]
+    if op == "select":
+        if first.op == "const" or args[1] is last:
+            return last if first is FALSE else args[1]
+    elif op in ("mul", "mulz"):
+        if is_const(first, 1) or (is_const(last, 0) and not dtypes.is_float(dtype)):
+            return last
+        if is_const(last, 1) or (is_const(first, 0) and not dtypes.is_float(dtype)):
+            return first
+        if op == "mulz" and first.op == "const":
+            return first if first.data == 0 else apply("mul", first, last)
+        if op == "mulz" and last.op == "const" and math.isfinite(last.data):
+            return apply("mul", first, last)
+    elif op in ("add", "sub") and not dtypes.is_float(dtype):
+        if is_const(last, 0):
+            return first
+        if op == "add" and is_const(first, 0):
+            return last
+    elif op in ("div", "floordiv") and is_const(last, 1):
+        return first if op == "div" or not dtypes.is_float(dtype) else None
+    elif op in ("and", "or") and dtype == "bool":
+        neutral = TRUE if op == "and" else FALSE
+        for one, other in ((first, last), (last, first)):
+            if one.op == "const" or one is other:
+                return other if one is neutral else one
+    elif op in ("neg", "not") and first.op == op:
+        return first.args[0]
+    elif op in ("exact", "round_half", "stop_gradient") and first.op == op:
+        return first
+    return None
+
+
+def cast(node: Node, dtype: str) -> Node:
+    """`node` as a value of `dtype`. For float16 that is a float32, rounded."""
+    if dtype == "float16":
+        wide = node if dtypes.is_float(node.dtype) else cast(node, "float64")
+        stored = node.op == "load" and node.data.dtype == dtype
+        return node if stored else cast(apply("round_half", wide), "float32")
+    if node.dtype == dtype:
+        return node
+    if dtype == "bool":
+        return apply("ne", node, const(0, node.dtype))
+    if node.op == "const":
+        return const(np.array(node.data, node.dtype), dtype)
+    return make("cast", (node,), dtype)
+
+
+def rebuild(node: Node, args: tuple[Node, ...]) -> Node:
+    """`node` with new arguments, folded where they allow it."""
+    if args == node.args:
+        return node
+    if node.op in PRIMITIVES:
+        return apply(node.op, *args)
+    return cast(args[0], node.dtype) if node.op == "cast" else with_args(node, args)
+
+
+def conjuncts(condition: Node) -> list[Node]:
+    parts = walk([condition], lambda node: node.op == "and")
+    return [part for part in parts if part.op != "and" and part is not TRUE]
+
+
+def conjoin(conditions: Iterable[Node]) -> Node:
+    parts = dict.fromkeys(part for condition in conditions for part in conjuncts(condition))
+    return reduce(lambda a, b: apply("and", a, b), parts, TRUE)
+
+
+def disjoin(conditions: Iterable[Node]) -> Node:
+    """The `or` of the conditions, with what they all share factored out."""
+    options = [conjuncts(condition) for condition in dict.fromkeys(conditions)]
+    if not options:
+        return FALSE
+    shared = set(options[0]).intersection(*options[1:])
+    rests = [conjoin(part for part in option if part not in shared) for option in options]
+    present = set(rests)
+    exhaustive = any(apply("not", rest) in present for rest in rests)
+    either = TRUE if exhaustive else reduce(lambda a, b: apply("or", a, b), rests)
+    return conjoin([*(part for part in options[0] if part in shared), either])
+
+
+def where(guard: Node, value: Node) -> Node:
+    """`value` under `guard`, and 0 elsewhere."""
+    if value.op == "select" and is_const(value.args[2], 0):
+        guard, value = conjoin([guard, value.args[0]]), value.args[1]
+    return apply("select", guard, value, const(0, value.dtype))

@@ -1,0 +1,106 @@
+"""Find the conditions under which each element is read, and check the reads not proved safe."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from te.core.nodes import FALSE, TRUE, Node, walk
+from te.core.primitives import apply, conjoin, disjoin
+from te.core.reductions import Reduction
+from te.index.polynomial import Poly
+from te.index.prover import facts_of, nonempty, within
+from te.index.simplify import simplify
+from te.ir.printer import show
+from te.ir.stages import Check
+from te.ir.tensor import Tensor
+
+_LONGEST_ASIDE = 40  # characters
+
+
+@dataclass(frozen=True)
+class Access:
+    """`tensor[index]`, at each point of `axes` where `guard` holds."""
+
+    tensor: Tensor
+    index: tuple[Node, ...]
+    axes: tuple[Node, ...]
+    guard: Node
+    verb: str = "reads"
+
+    def facts(self) -> list[Poly]:
+        sizes = [Poly.of(n) for n in self.tensor.extents if n.op not in ("const", "size")]
+        return [*facts_of(simplify(self.guard)), *nonempty(self.axes), *sizes]
+
+    def __str__(self) -> str:
+        return f"{self.tensor.name}[{', '.join(map(show, self.index))}]"
+
+    def about(self, dimension: int) -> str:
+        """With long indices on the other axes left out."""
+        texts = enumerate(map(show, self.index))
+        parts = (
+            text if d == dimension or len(text) <= _LONGEST_ASIDE else "..." for d, text in texts
+        )
+        return f"{self.tensor.name}[{', '.join(parts)}]"
+
+
+def path_guards(roots: Sequence[tuple[Node, Node]]) -> dict[Node, Node]:
+    """When each node is needed, given (root, when it is needed). Reductions are not entered."""
+    paths: dict[Node, list[Node]] = {}
+    for root, guard in roots:
+        paths.setdefault(root, []).append(guard)
+    guards = {}
+    for node in reversed(walk(list(paths), lambda n: n.op not in ("reduce", "var"))):
+        options = paths[node]
+        guard = guards[node] = options[0] if len(options) == 1 else disjoin(options)
+        if node.op in ("reduce", "var"):
+            continue
+        narrower = [TRUE] * len(node.args)
+        if node.op == "select":
+            narrower[1:] = node.args[0], apply("not", node.args[0])
+        elif node.dtype == "bool" and node.op in ("and", "or"):
+            narrower[1] = node.args[0] if node.op == "and" else apply("not", node.args[0])
+        for arg, extra in zip(node.args, narrower, strict=True):
+            paths.setdefault(arg, []).append(apply("and", guard, extra))
+    return guards
+
+
+def reads_in(roots: Sequence[tuple[Node, Node]], axes: tuple[Node, ...]) -> Iterator[Access]:
+    for node, guard in reversed(path_guards(roots).items()):
+        if node.op == "load":
+            yield Access(node.data, node.args, axes, guard)
+        elif node.op == "reduce":
+            parts = Reduction.of(node)
+            for depth, axis in enumerate(parts.axes):
+                bounds = [(bound, guard) for bound in axis.args]
+                yield from reads_in(bounds, axes + parts.axes[:depth])
+            body = [(value, conjoin([guard, parts.guard])) for value in parts.values]
+            outer = tuple(axis for axis in axes if axis not in parts.axes)
+            yield from reads_in([(parts.guard, guard), *body], outer + parts.axes)
+
+
+def checks_for(name: str, accesses: Sequence[Access]) -> tuple[Check, ...]:
+    checks: dict[tuple[object, ...], Check] = {}
+    for access in accesses:
+        facts = None
+        for dimension, extent in enumerate(access.tensor.extents):
+            index = access.index[dimension]
+            if index.op == "var" and index.args[1] is extent and index.args[0].data == 0:
+                continue
+            index, facts = simplify(index), facts or access.facts()
+            guard = simplify(access.guard)
+            key = (access.axes, guard, index, extent)
+            if key not in checks and guard is not FALSE and not within(index, extent, facts):
+                what, site = (
+                    f"{name} {access.verb} {access.about(dimension)}",
+                    f"{name} is defined at {_call_site()}",
+                )
+                checks[key] = Check(*key, what, access.tensor.name, dimension, site)
+    return tuple(checks.values())
+
+
+def _call_site() -> str:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "te":
+        frame = frame.f_back
+    return f"{PurePath(frame.f_code.co_filename).name}:{frame.f_lineno}"

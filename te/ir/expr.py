@@ -1,0 +1,275 @@
+"""Element expressions as users hold them: operator overloading and type promotion over nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+import numpy as np
+
+from te.core import dtypes
+from te.core.nodes import TRUE, Node, const, reads_data
+from te.core.primitives import PRIMITIVES, apply, cast
+from te.index.simplify import simplify
+
+Scalar = bool | int | float | np.generic
+
+# Python's `==` takes two sizes to differ unless they are provably equal. A list here collects them.
+assumed_unequal: ContextVar[list[tuple[Node, ...]] | None] = ContextVar("unequal", default=None)
+
+_ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_LARGEST_UNROLLED_POWER = 4
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Operators, *other: Any) -> Any:
+        return self._operate(op, *((*other, self) if reflected else (self, *other)))
+
+    return method
+
+
+class Operators:
+    """Python's operators, each forwarded to `_operate` with its primitive's name."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # makes NumPy's scalars and arrays defer to the reflected operators
+
+    def _operate(self, op: str, *operands: Any) -> Any:
+        raise NotImplementedError
+
+    def element(self) -> Expr:
+        raise NotImplementedError
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __and__, __rand__ = _operator("and"), _operator("and", True)
+    __or__, __ror__ = _operator("or"), _operator("or", True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
+    __le__, __ge__ = _operator("le"), _operator("le", True)
+    __neg__, __invert__, __abs__ = _operator("neg"), _operator("not"), _operator("abs")
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+
+class Expr(Operators):
+    """One element, index or size.
+
+    A weak expression is made only of Python numbers, or is a float made only of numbers and
+    integers. It is computed in 64 bits and takes the dtype that it meets.
+    """
+
+    __slots__ = ("dtype", "node", "weak")
+
+    def __init__(self, node: Node, dtype: str | None = None, weak: bool = False) -> None:
+        self.node, self.dtype, self.weak = node, dtype or node.dtype, weak
+
+    def element(self) -> Expr:
+        return self
+
+    def _operate(self, op: str, *operands: Any) -> Any:
+        if not all(isinstance(operand, Scalar | Expr | np.ndarray) for operand in operands):
+            return NotImplemented
+        return operate(op, *operands)
+
+    def astype(self, dtype: Any) -> Expr:
+        dtype = dtypes.as_dtype(dtype)
+        return Expr(cast(self.node, dtype), dtype)
+
+    @property
+    def stored_dtype(self) -> str:
+        return "float32" if self.weak and dtypes.is_float(self.dtype) else self.dtype
+
+    @property
+    def name(self) -> str:
+        """Of a size or an index."""
+        if self.node.op not in ("size", "var"):
+            raise AttributeError(f"{self} is not a size or an index, so it has no name")
+        return str(self.node.data if self.node.op == "size" else self.node.data.name)
+
+    def __eq__(self, other: object) -> Any:
+        return self._compare("eq", other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare("ne", other)
+
+    def _compare(self, op: str, other: object) -> Any:
+        return self._operate(op, self, other.element() if isinstance(other, Operators) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.node)
+
+    def __bool__(self) -> bool:
+        # Shapes are tuples that hold sizes, and comparing two of them must work.
+        if self.dtype == "bool" and not self.node.free and not reads_data(self.node):
+            settled = simplify(self.node)
+            if settled.op in ("eq", "ne") and (assumed := assumed_unequal.get()) is not None:
+                assumed.append(settled.args)
+            if settled.op in ("const", "eq", "ne"):
+                return bool(settled.data) or settled.op == "ne"
+        raise TypeError(
+            f"`{self}` has no value yet, so Python's if, and, or, not, max, min and chained "
+            "comparisons cannot use it. Write te.if_then_else(cond, a, b), te.all(...), "
+            "te.any(...), te.max(a, b) or te.min(a, b)."
+        )
+
+    def __float__(self) -> NoReturn:
+        raise TypeError(
+            f"`{self}` has no value yet, so the math module and float() cannot use it. "
+            "Use te's functions, such as te.exp for math.exp, and .astype for conversions."
+        )
+
+    def __index__(self) -> NoReturn:
+        raise TypeError(
+            f"`{self}` has no value yet, so it cannot count a Python loop or index a list or an "
+            "array. Loop with te.reduce_axis, and make an array a tensor with te.const."
+        )
+
+    def __repr__(self) -> str:
+        return repr(self.node)
+
+
+def as_expr(value: Any) -> Expr:
+    if isinstance(value, Operators):
+        return value.element()
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, bool | np.bool_ | np.integer):
+        return Expr(const(value, np.asarray(value).dtype.name))
+    if isinstance(value, int) and -(2**63) <= value < 2**64:
+        return Expr(const(int(value), "int64" if value < 2**63 else "uint64"), weak=True)
+    if isinstance(value, int | float | np.floating):
+        return Expr(const(float(value), "float64"), weak=True)
+    raise TypeError(f"Expected a number or an element of a tensor, but got {value!r:.80}.")
+
+
+def as_index(value: Any, role: str) -> Node:
+    if value is None or value is ... or isinstance(value, slice):
+        raise TypeError(
+            f"{role} is {value}. Tensors are read one element at a time, by integers. "
+            "For a part of one, use te.compute, te.ops.strided_slice or te.ops.expand_dims."
+        )
+    expr = as_expr(value)
+    if expr.dtype not in dtypes.INTEGERS:
+        raise TypeError(
+            f"{role} must be an integer, but `{expr}` is {expr.stored_dtype}. "
+            "Divide with //, or convert with .astype('int64')."
+        )
+    return cast(expr.node, dtypes.INDEX)
+
+
+def common_type(exprs: Sequence[Expr]) -> tuple[str, bool]:
+    """(dtype, whether it is weak) by NumPy 2's rules, except that nothing weak widens a float."""
+    strong = [expr.dtype for expr in exprs if not expr.weak]
+    floats = [dtype for dtype in strong if dtypes.is_float(dtype)]
+    if floats:
+        return max(floats), False
+    if any(dtypes.is_float(expr.dtype) for expr in exprs):
+        return "float64", True
+    if set(strong) <= {"bool"} and len(strong) < len(exprs):
+        return max(expr.dtype for expr in exprs if expr.weak), not strong
+    dtype = strong[0] if len(set(strong)) == 1 else np.result_type(*strong).name
+    return dtype, dtypes.is_float(dtype)
+
+
+def _fits(expr: Expr, dtype: str) -> bool:
+    if not expr.weak or expr.node.op != "const" or dtype not in dtypes.INTEGERS:
+        return True
+    return bool(dtypes.LIMITS[dtype][0] <= expr.node.data <= dtypes.LIMITS[dtype][1])
+
+
+def convert(expr: Expr, dtype: str) -> Node:
+    """The node of `expr` as an operand of type `dtype`."""
+    if not _fits(expr, dtype):
+        raise OverflowError(f"{expr} does not fit in {dtype}. Use a wider dtype, with .astype.")
+    return cast(expr.node, dtypes.computed_as(dtype))
+
+
+def operate(op: str, *operands: Any) -> Expr:
+    """The primitive `op` on expressions and numbers, after promotion."""
+    exprs = [as_expr(operand) for operand in operands]
+    kind = PRIMITIVES[op].kind
+    dtype, weak = common_type(exprs)
+    if kind == "compare":
+        return _compare(op, exprs, dtype)
+    if kind == "bits" and dtypes.is_float(dtype):
+        raise TypeError(
+            f"{PRIMITIVES[op].symbol} needs integers or conditions, but got "
+            f"{' and '.join(e.stored_dtype for e in exprs)}. Put each comparison in parentheses."
+        )
+    if kind == "float" and not dtypes.is_float(dtype):
+        if op in ("floor", "ceil", "trunc", "round"):
+            return exprs[0]
+        dtype, weak = "float64", True
+    if dtype == "bool":
+        if op in ("sub", "neg"):
+            raise TypeError("Booleans cannot be subtracted or negated. Use ^ or ~, or .astype.")
+        if op in ("abs", "sign", "stop_gradient"):
+            return exprs[0]
+        op = _ON_BOOLS.get(op, op)
+        dtype = dtype if op in ("and", "or", "xor", "not") else "int8"
+    nodes = [convert(expr, dtype) for expr in exprs]
+    if op == "power" and nodes[1].op == "const":
+        return Expr(_fixed_power(*nodes), dtype, weak)
+    return Expr(apply(op, *nodes), dtype, weak)
+
+
+def _compare(op: str, exprs: list[Expr], dtype: str) -> Expr:
+    whole = not any(dtypes.is_float(expr.dtype) for expr in exprs)
+    if whole and (dtype not in dtypes.INTEGERS or not all(_fits(e, dtype) for e in exprs)):
+        if any(expr.dtype == "uint64" for expr in exprs):
+            return Expr(_compare_across_signs(op, [expr.node for expr in exprs]))
+        dtype = "int64"
+    # A number is rounded as the float16 beside it was, so that `x == 0.1` can hold.
+    nodes = [cast(e.node, dtype) if e.node.op == "const" else convert(e, dtype) for e in exprs]
+    return Expr(apply(op, *nodes))
+
+
+def _compare_across_signs(op: str, nodes: list[Node]) -> Node:
+    """No dtype holds both a uint64 and a negative number, so the signs are compared first."""
+    signs = [
+        const(0) if node.dtype == "uint64" else apply("min", cast(node, "int64"), const(0))
+        for node in nodes
+    ]
+    unsigned = apply(op, *(cast(node, "uint64") for node in nodes))
+    return apply("select", apply("eq", *signs), unsigned, apply(op, *signs))
+
+
+def _fixed_power(base: Node, exponent: Node) -> Node:
+    if exponent.data < 0 and not dtypes.is_float(base.dtype):
+        raise ValueError("Integers cannot be raised to a negative power. Use a float exponent.")
+    if exponent.data not in range(1, _LARGEST_UNROLLED_POWER + 1):
+        return const(1, base.dtype) if exponent.data == 0 else apply("power", base, exponent)
+    square = apply("mul", base, base)
+    return {1: base, 2: square, 3: apply("mul", square, base), 4: apply("mul", square, square)}[
+        exponent.data
+    ]
+
+
+def as_condition(value: Any) -> Node:
+    return cast(as_expr(value).node, "bool")
+
+
+def as_guard(where: Any) -> Node:
+    return TRUE if where is None else as_condition(where)
+
+
+def select(condition: Any, taken: Any, other: Any) -> Expr:
+    branches = [as_expr(taken), as_expr(other)]
+    dtype, weak = common_type(branches)
+    if not dtypes.is_float(dtype) and all(branch.node.op == "const" for branch in branches):
+        weak = False  # or it would wrap around, unchecked, beside a narrow integer
+    nodes = (convert(branch, dtype) for branch in branches)
+    return Expr(apply("select", as_condition(condition), *nodes), dtype, weak)

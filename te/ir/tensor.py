@@ -1,0 +1,150 @@
+"""Tensors: named arrays that are inputs, constants or the results of stages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from te.core.nodes import Extent, Node, as_node, load, next_serial
+from te.ir.expr import Expr, Operators, Scalar, as_index
+
+if TYPE_CHECKING:
+    from te.ir.rules import GradientRule
+    from te.ir.stages import Check, Stage
+
+_AXIS_NAMES = "ijklpqrs"
+
+
+class Tensor(Operators):
+    """Index it to get an element; combine it with others to get a new tensor.
+
+    Tensors come from `placeholder`, `compute` and their kin, and hash and compare by identity.
+    """
+
+    def __init__(
+        self, name: str, shape: Sequence[Extent], dtype: str, axis_names: Sequence[str] = ()
+    ) -> None:
+        self.name = name
+        self.extents: tuple[Node, ...] = tuple(map(as_node, shape))
+        self.dtype = dtype
+        self.axis_names = tuple(axis_names) or default_axis_names(len(shape))
+        self.serial = next_serial()
+        self.stages: tuple[Stage, ...] = ()  # those that write it
+        self.checks: tuple[Check, ...] = ()
+        self.data: np.ndarray[Any, Any] | None = None  # of a constant
+        self.rule: GradientRule | None = None
+        self.length: Tensor | None = None  # how much of axis 0 is filled, if that depends on data
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Fixed sizes are `int`s, and the others expressions."""
+        return tuple(n.data if n.op == "const" else Expr(n) for n in self.extents)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    @property
+    def is_placeholder(self) -> bool:
+        return not self.stages and self.data is None
+
+    def like(self, name: str | None = None, dtype: str | None = None) -> Tensor:
+        """A tensor of the same shape, which nothing defines yet."""
+        return Tensor(name or self.name, self.extents, dtype or self.dtype, self.axis_names)
+
+    def __getitem__(self, index: Any) -> Expr:
+        index = tuple(index) if isinstance(index, tuple | list) else (index,)
+        if len(index) != self.ndim:
+            raise IndexError(
+                f"{self.name} has shape {self.shape}, so it takes {self.ndim} indices, "
+                f"but got {len(index)}. Give one index for each axis, or slice with te.ops.take."
+            )
+        self.require_fixed_length()
+        return self._element([as_index(i, f"An index of {self.name}") for i in index])
+
+    def require_fixed_length(self) -> None:
+        if self.length is not None:
+            raise ValueError(
+                f"The length of {self.name} depends on the data, so it can only be a kernel's "
+                "result. To compute with it, fix its length with size=."
+            )
+
+    def _element(self, index: list[Node]) -> Expr:
+        return Expr(load(self, index), self.dtype)
+
+    def __call__(self, *index: Any) -> Expr:
+        return self[index]
+
+    def element(self) -> Expr:
+        if self.ndim:
+            raise TypeError(
+                f"{self.name} is a whole tensor of shape {self.shape}, where one element is "
+                f"needed. Index it, as in {self.name}[{', '.join(self.axis_names)}]."
+            )
+        return self[()]
+
+    def astype(self, dtype: Any) -> Tensor:
+        from te.frontend.broadcasting import elementwise
+
+        return elementwise(lambda x: x.astype(dtype), self, name="cast")
+
+    def _operate(self, op: str, *operands: Any) -> Any:
+        from te.frontend.broadcasting import operate_on_any
+
+        if not all(isinstance(x, Scalar | Operators | np.ndarray) for x in operands):
+            return NotImplemented
+        return operate_on_any(op, *operands)
+
+    def __matmul__(self, other: Any) -> Any:
+        from te import ops
+
+        return ops.matmul(self, other)
+
+    def __eq__(self, other: object) -> Any:
+        is_element = not self.ndim and isinstance(other, Scalar | np.ndarray)
+        return self.element() == other if is_element else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        is_element = not self.ndim and isinstance(other, Scalar | np.ndarray)
+        return self.element() != other if is_element else NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(
+            f"{self.name} is one tensor, not a sequence. Write [{self.name}] for a list."
+        )
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            f"{self.name} has no value yet, so Python cannot branch on it. Use te.if_then_else."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from te.ir.serialise import reduce_tensor
+
+        return reduce_tensor(self)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
+
+
+def default_axis_names(rank: int) -> tuple[str, ...]:
+    return tuple(_AXIS_NAMES[:rank] if rank <= len(_AXIS_NAMES) else (f"i{k}" for k in range(rank)))
+
+
+def as_tensors(what: Tensor | Sequence[Tensor], role: str) -> list[Tensor]:
+    """One tensor or several, as a list."""
+    try:
+        tensors = [what] if isinstance(what, Tensor) else list(what)
+    except TypeError:
+        tensors = [what]  # type: ignore[list-item]
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(
+                f"{role} must be te tensors, made by te.placeholder or te.compute, "
+                f"but one is of type {type(tensor).__name__}."
+            )
+    return tensors

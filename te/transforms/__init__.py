@@ -1,0 +1,1 @@
+"""Passes from stages to stages, which the differentiator and the scheduler share."""

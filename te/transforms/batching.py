@@ -1,0 +1,170 @@
+"""Give a leading axis to every tensor that depends on a free variable.
+
+    a[i] = x[b, i] * w[i]      becomes      a[b, i] = x[b, i] * w[i]
+    y = sum(a[k] for k)                     y[b] = sum(a[b, k] for k)
+
+This one transformation makes the time axis of `iterate`, the prefix of a head, and `vmap`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from te.core.nodes import Node, load, variable
+from te.ir.graph import checks_of, readers_of, seal, stages_of, writers_of
+from te.ir.rules import GradientRule
+from te.ir.stages import Check, Clock, Nest, Place, Stage, Statement, Write, assign, axes_for
+from te.ir.tensor import Tensor
+
+
+@dataclass
+class Batch:
+    """`wider` maps each tensor that gained the axis to the tensor that replaces it."""
+
+    axis: Node
+    wider: dict[Tensor, Tensor] = field(default_factory=dict)
+    checks: tuple[Check, ...] = ()
+
+    def place(self, tensor: Tensor, index: tuple[Node, ...]) -> Place:
+        return (
+            (self.wider[tensor], (self.axis, *index)) if tensor in self.wider else (tensor, index)
+        )
+
+    def read(self, tensor: Tensor, index: tuple[Node, ...]) -> Node:
+        return load(*self.place(tensor, index))
+
+    def touches(self, statement: Statement) -> bool:
+        return any(self.axis in node.free for node in statement.nodes()) or any(
+            tensor in self.wider for tensor in statement.reads
+        )
+
+    def widen(self, tensor: Tensor) -> Tensor:
+        names = (self.axis.data.name, *tensor.axis_names)
+        return Tensor(tensor.name, (self.axis.args[1], *tensor.extents), tensor.dtype, names)
+
+    def whole(self, tensor: Tensor, clock: Clock | None = None) -> Tensor:
+        """`tensor` with the axis, repeated along it if it does not depend on it."""
+        if tensor in self.wider:
+            return self.wider[tensor]
+        result, axes = self.widen(tensor), axes_for(tensor)
+        nest = Nest((Write(result, axes, (self.axis, *axes), load(tensor, axes)),))
+        seal([replace(nest, clocks=(clock,)) if clock else nest.inside((self.axis,))])
+        return result
+
+
+def add_axis(
+    outputs: Sequence[Tensor],
+    axis: Node,
+    clock: Clock | None = None,
+    given: Mapping[Tensor, Tensor] | None = None,
+    newer_than: int | None = None,
+    running: Sequence[Clock] = (),
+) -> Batch:
+    """Repeat for each value of `axis`, or each step of `clock`, whatever depends on it.
+
+    `given` are tensors that already have a wider form. Tensors made after the serial number
+    `newer_than` are repeated whether or not they depend on the axis. Stages under the
+    `running` clocks join those loops, where any other recurrence becomes a new one.
+    """
+    batch = Batch(axis, dict(given or {}))
+    checks = checks_of(outputs)
+    roots = [*outputs, *(tensor for check in checks for tensor in check.reads)]
+    stages = [
+        stage
+        for stage in stages_of(roots, rules=True)
+        if not all(tensor in batch.wider for tensor in stage.outputs)
+        and axis not in stage.time_axes
+    ]
+    moved = _dependent_stages(stages, batch, newer_than)
+    inner_clocks = dict(zip(running, running, strict=True))
+    for stage in stages:
+        if stage not in moved:
+            continue
+        for old in stage.clocks:
+            if old not in inner_clocks:
+                inner_clocks[old] = Clock(old.axis, old.reverse)
+        clocks = tuple(inner_clocks[old] for old in stage.clocks)
+        placed = stage.retarget(batch.place)
+        if clock is None:
+            seal([replace(placed.inside((axis,)), clocks=clocks)])
+        else:
+            seal([replace(placed, clocks=(clock, *clocks))])
+    batch.checks = tuple(
+        check.retarget(batch.place).inside((axis,)) if batch.touches(check) else check
+        for check in checks
+    )
+    for tensor, wide in batch.wider.items():
+        if tensor.rule and not wide.rule:
+            wide.rule = _BatchedRule(tensor, tensor.rule, batch, clock is not None)
+    return batch
+
+
+def _dependent_stages(stages: list[Stage], batch: Batch, newer_than: int | None) -> set[Stage]:
+    readers, writers = readers_of(stages), writers_of(stages)
+    for tensor, own in writers.items():
+        for dep in tensor.rule.deps if tensor.rule else ():
+            readers.setdefault(dep, []).extend(own)
+
+    def is_new(stage: Stage) -> bool:
+        return newer_than is not None and all(t.serial > newer_than for t in stage.outputs)
+
+    def is_loose(stage: Stage) -> bool:
+        bound = (write.axes for write in stage.writes) if isinstance(stage, Nest) else [stage.axes]
+        return batch.touches(stage) and not any(batch.axis in axes for axes in bound)
+
+    queue = [stage for stage in stages if is_new(stage) or is_loose(stage)]
+    moved = set(queue)
+    for stage in queue:
+        for tensor in stage.outputs:
+            if tensor not in batch.wider:
+                batch.wider[tensor] = batch.widen(tensor)
+                fresh = [s for s in readers.get(tensor, []) + writers[tensor] if s not in moved]
+                moved.update(fresh)
+                queue += fresh
+    return moved
+
+
+class _BatchedRule(GradientRule):
+    """A rule that is traced on one slice, and then given the axis that its tensor gained."""
+
+    def __init__(self, narrow: Tensor, rule: GradientRule, batch: Batch, timed: bool) -> None:
+        self.narrow, self.rule, self.batch, self.timed = narrow, rule, batch, timed
+        self.deps = tuple(batch.wider.get(dep, dep) for dep in rule.deps)
+
+    def gained_axes(self, dep: int) -> tuple[bool, ...]:
+        return (self.rule.deps[dep] in self.batch.wider, *self.rule.gained_axes(dep))
+
+    def pull(self, tensor: Tensor, head: Tensor, clocks: tuple[Clock, ...]) -> list[Tensor | None]:
+        axis, one_slice = self.batch.axis, self.narrow.like(head.name, head.dtype)
+        clock, inner = (clocks[0], clocks[1:]) if self.timed else (None, clocks)
+        role, axis.data.role = axis.data.role, "time"
+        try:
+            results = self.rule.pull(self.narrow, one_slice, inner)
+        finally:
+            axis.data.role = role
+        given = {**self.batch.wider, one_slice: head}
+        found = [result for result in results if result is not None]
+        batch = add_axis(found, axis, clock, given, one_slice.serial, inner)
+        adjoints = [result if result is None else batch.whole(result, clock) for result in results]
+        for adjoint in adjoints:
+            if adjoint is not None and adjoint.serial > one_slice.serial:
+                adjoint.checks = batch.checks
+        return adjoints
+
+
+def vectorise(
+    outputs: Sequence[Tensor], batched: Mapping[Tensor, Tensor], extent: Node
+) -> list[Tensor]:
+    """`outputs` for a batch of inputs: `batched` maps placeholders to ones with a leading axis."""
+    batch = add_axis(outputs, variable("b", 0, extent), given=batched)
+    results = []
+    for output in outputs:
+        result = batch.whole(output)
+        if result in batched.values():
+            source, result = result, result.like()
+            seal([assign(result, partial(load, source))])
+        result.checks = batch.checks
+        results.append(result)
+    return results

@@ -1,0 +1,167 @@
+"""Bring a stage to normal form, without changing a bit of its results.
+
+Indices are simplified, guards become bounds, and a reduction that ignores an enclosing index is
+lifted into a stage of its own:
+
+    y[i] = x[i] / sum(x[k] for k < n)      becomes      s = sum(x[k] for k < n)
+                                                        y[i] = x[i] / s
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from te.core.nodes import (
+    FALSE,
+    TRUE,
+    Node,
+    is_const,
+    load,
+    rewrite,
+    substitute,
+    variable,
+    walk,
+)
+from te.core.primitives import conjoin, rebuild, where
+from te.core.reductions import Reduction
+from te.index.domains import Domain, hull, nominal_points, tighten, used_axes
+from te.index.polynomial import Poly
+from te.index.simplify import assuming, in_range, normal, simplify, simplify_all
+from te.ir.stages import Clock, Nest, Stage, Write
+from te.ir.tensor import Tensor
+
+
+def tidy(roots: Sequence[Node]) -> list[Node]:
+    def rule(old: Node, args: tuple[Node, ...]) -> Node:
+        node = rebuild(old, args)
+        result = simplify(_tidy_reduction(node) if node.op == "reduce" else node)
+        old.cache["tidy"] = result
+        return result
+
+    return rewrite(simplify_all(roots), rule, lambda node: node.cache.get("tidy"))
+
+
+def guard_from_select(domain: Domain) -> Domain:
+    """Adding `value if c else 0` is adding `value` where c holds."""
+    guard, (value, *others) = domain.guard, domain.values
+    while value.op == "select" and is_const(value.args[2], 0):
+        guard, value = conjoin([guard, value.args[0]]), value.args[1]
+    return Domain(domain.axes, simplify(guard), (value, *others))
+
+
+def _tidy_reduction(node: Node) -> Node:
+    parts = Reduction.of(node)
+    domain = Domain(parts.axes, parts.guard, parts.values)
+    narrow = tighten(guard_from_select(domain) if parts.fold.kind == "sum" else domain)
+    if narrow.guard is FALSE or (parts.fold.kind == "sum" and is_const(narrow.values[0], 0)):
+        return parts.identity()[parts.fold.component]
+    if narrow == domain:
+        return node
+    values = tuple(tidy(assuming(narrow.guard, narrow.values)))
+    return tidy([Reduction(parts.fold, narrow.axes, values, narrow.guard).node()])[0]
+
+
+def tidy_nest(nest: Nest) -> Nest:
+    nest = nest.map(tidy)
+    if len(nest.writes) == 1 and nest.writes[0].combine != "set":
+        (write,) = nest.writes
+        domain = guard_from_select(write.domain) if write.combine == "sum" else write.domain
+        nest = nest.with_writes([write.over(tighten(domain))])
+    return nest.with_writes(filter(_has_effect, nest.writes))
+
+
+def _has_effect(write: Write) -> bool:
+    return write.guard is not FALSE and not (write.combine == "sum" and is_const(write.value, 0))
+
+
+def tidy_stage(stage: Stage, into_exact: bool = True) -> list[Stage]:
+    """The stage in normal form, after any that were lifted out of it.
+
+    Once an exact value has been copied, its copies must stay alike: `into_exact` is then False.
+    """
+    if not isinstance(stage, Nest):
+        return [stage.map(tidy)]
+    nest = tidy_nest(stage)
+    if not any(node.op == "reduce" for node in walk(nest.nodes())):
+        return [nest] if nest.writes else []
+    lifter = _Lifter(nest, into_exact)
+    writes = []
+    for write in nest.writes:
+        guard, value, *index = lifter.lift(
+            [write.guard, write.value, *write.index], write.axes, write
+        )
+        writes.append(replace(write, guard=guard, value=value, index=tuple(index)))
+    return [*lifter.stages, nest.with_writes(writes)]
+
+
+def stash(
+    values: Sequence[Node], names: Sequence[str], axes: Sequence[Node], clocks: tuple[Clock, ...]
+) -> tuple[Nest, list[Node]] | None:
+    """A nest that stores `values` for each point of `axes`, and the loads that read them back.
+
+    There is none if an axis has bounds that no shape can cover.
+    """
+    times = [clock.axis for clock in clocks]
+    boxes = [hull(axis, axis.free - {axis}) for axis in axes]
+    known = [box for box in boxes if box is not None]
+    if len(known) < len(boxes):
+        return None
+    extents = [normal(Poly.of(hi) - lo) for lo, hi in known]
+    if any(node.op in ("load", "reduce") for node in walk(extents)):
+        return None
+    fresh = [variable(axis.data.name, 0, n) for axis, n in zip(axes, extents, strict=True)]
+    moved = {a: normal(Poly.of(v) + lo) for a, v, (lo, _) in zip(axes, fresh, known, strict=True)}
+    inside = conjoin(in_range(moved[a], *substitute(a.args, moved)) for a in axes)
+    index = (*times, *(normal(Poly.of(a) - lo) for a, (lo, _) in zip(axes, known, strict=True)))
+    shape = [*(time.args[1] for time in times), *extents]
+    axis_names = [axis.data.name for axis in (*times, *axes)]
+    writes = []
+    for name, value in zip(names, tidy(substitute(values, moved)), strict=True):
+        tensor = Tensor(name, shape, value.dtype, axis_names)
+        body = value if inside is TRUE else where(inside, value)
+        writes.append(Write(tensor, tuple(fresh), (*times, *fresh), body))
+    return Nest(tuple(writes), clocks=clocks), [load(write.tensor, index) for write in writes]
+
+
+class _Lifter:
+    def __init__(self, nest: Nest, into_exact: bool) -> None:
+        self.nest, self.into_exact = nest, into_exact
+        self.stages: list[Stage] = []
+        self.lifted: dict[Node, Node] = {}
+
+    def lift(self, roots: Sequence[Node], axes: tuple[Node, ...], write: Write) -> list[Node]:
+        def visit(node: Node) -> Node | None:
+            if node.op == "var" or (node.op == "exact" and not self.into_exact):
+                return node
+            return self._reduction(node, axes, write) if node.op == "reduce" else None
+
+        return rewrite(roots, stop=visit)
+
+    def _reduction(self, node: Node, axes: tuple[Node, ...], write: Write) -> Node:
+        parts = Reduction.of(node)
+        if node not in self.lifted and self._is_repeated(node, axes, write):
+            components = parts.components()
+            names = [f"{write.tensor.name}_{parts.fold.kind}"] * len(components)
+            stashed = stash(
+                self._reusing(components), names, used_axes(axes, [node]), self.nest.clocks
+            )
+            if stashed:
+                self.stages += tidy_stage(stashed[0], self.into_exact)
+                self.lifted.update(zip(components, stashed[1], strict=True))
+        if node in self.lifted:
+            return self.lifted[node]
+        guard, *values = self.lift([parts.guard, *parts.values], axes + parts.axes, write)
+        return parts._replace(guard=guard, values=tuple(values)).node()
+
+    def _reusing(self, roots: Sequence[Node]) -> list[Node]:
+        """`roots`, reading the reductions that have been lifted already."""
+        return rewrite(roots, stop=lambda n: n if n.op in ("var", "exact") else self.lifted.get(n))
+
+    @staticmethod
+    def _is_repeated(node: Node, axes: tuple[Node, ...], write: Write) -> bool:
+        used = used_axes(axes, [node])
+        depth = axes.index(used[-1]) + 1 if used else 0
+        # Loops inside its last index do not repeat it. Where they only cover the result, storing
+        # it costs less than the result does, and leaves two simpler stages.
+        if write.combine == "set" and set(used) <= set(write.axes):
+            depth = max(depth, len(write.axes))
+        return nominal_points([axis for axis in axes[:depth] if axis not in used]) > 1

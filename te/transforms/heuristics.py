@@ -1,0 +1,90 @@
+"""Rough costs, for choosing between equivalent programs. Exact counts are in lowering.cost."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from te.core.nodes import Node, reads_data, walk
+from te.core.primitives import PRIMITIVES
+from te.core.reductions import Reduction
+from te.index.domains import nominal, nominal_length
+from te.ir.stages import Write
+from te.ir.tensor import Tensor
+
+EXPENSIVE = 10  # instructions, from which a value is better stored or shared than recomputed
+_GATHER = 8  # instructions for a load whose address comes from data
+
+
+def instructions(node: Node) -> float:
+    """Of the node alone. Arithmetic on indices is taken to vanish into addresses and bounds."""
+    if node.op == "load":
+        return _GATHER if any(map(reads_data, node.args)) else 1
+    if node.op == "const" or (node.dtype in ("int64", "bool") and not reads_data(node)):
+        return 0
+    return PRIMITIVES[node.op].instructions if node.op in PRIMITIVES else 1
+
+
+def is_expensive(root: Node) -> bool:
+    """Whether recomputing `root` costs clearly more than reading it would."""
+    total, seen, stack = 0.0, {root}, [root]
+    while stack and total < EXPENSIVE:
+        node = stack.pop()
+        if node.op == "reduce":
+            return True
+        total += instructions(node) - (node.op == "load")
+        fresh = [arg for arg in node.args if arg not in seen and arg.op != "var"]
+        seen.update(fresh)
+        stack += fresh
+    return total >= EXPENSIVE
+
+
+def enclosing(axes: tuple[Node, ...], node: Node) -> tuple[Node, ...]:
+    """The loops that `node` cannot be hoisted out of."""
+    depth = len(axes)
+    while depth and axes[depth - 1] not in node.free:
+        depth -= 1
+    return axes[:depth]
+
+
+def evaluations(roots: Iterable[Node], axes: tuple[Node, ...]) -> dict[Node, int]:
+    """How often each node is evaluated within `axes`. A reduction counts each of its steps."""
+    times: dict[Node, int] = {}
+    pending = [(list(roots), axes)]
+    seen: set[tuple[Node, tuple[Node, ...]]] = set()
+    while pending:
+        nodes, loops = pending.pop()
+        points = [1]
+        for axis in loops:
+            points.append(points[-1] * nominal_length(axis))
+        for node in walk(nodes, lambda n: n.op not in ("reduce", "var")):
+            outer = enclosing(loops, node)
+            count = points[len(outer)]
+            if node.op == "reduce" and (node, outer) not in seen:
+                seen.add((node, outer))
+                parts = Reduction.of(node)
+                count *= math.prod(map(nominal_length, parts.axes))
+                pending.append(([parts.guard, *parts.values], outer + parts.axes))
+            times[node] = max(times.get(node, 0), count)
+    return times
+
+
+def joint_evaluations(writes: Iterable[Write], outer: tuple[Node, ...] = ()) -> dict[Node, int]:
+    """`evaluations`, for writes that share their values."""
+    roots: dict[tuple[Node, ...], list[Node]] = {}
+    for write in writes:
+        roots.setdefault(outer + write.axes, []).extend([write.value, write.guard, *write.index])
+    times: dict[Node, int] = {}
+    for axes, nodes in roots.items():
+        for node, count in evaluations(nodes, axes).items():
+            times[node] = max(times.get(node, 0), count)
+    return times
+
+
+def work(writes: Sequence[Write], outer: tuple[Node, ...] = ()) -> float:
+    """Instructions to run writes that share their values."""
+    stores = sum(math.prod(map(nominal_length, outer + write.axes)) for write in writes)
+    times = joint_evaluations(writes, outer)
+    return stores + sum(instructions(node) * count for node, count in times.items())
+
+
+def nominal_size(tensor: Tensor) -> int:
+    return math.prod(max(nominal(extent), 0) for extent in tensor.extents)

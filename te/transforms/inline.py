@@ -1,0 +1,116 @@
+"""Replace reads of a tensor by its definition.
+
+a[i] = exp(x[i])
+y[i] = a[i + 1] * w[i]      becomes      y[i] = exp(x[i + 1]) * w[i]
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from te.core.nodes import Node, loads, rewrite, substitute, walk
+from te.core.primitives import cast, rebuild
+from te.ir.graph import prune
+from te.ir.stages import Nest, Stage, Write
+from te.ir.tensor import Tensor
+from te.transforms.canonicalise import tidy_stage
+from te.transforms.heuristics import joint_evaluations
+
+
+@dataclass
+class Usage:
+    """How each tensor is read: in how many expressions, and roughly how many elements in all."""
+
+    sites: Counter[Tensor] = field(default_factory=Counter)
+    elements: Counter[Tensor] = field(default_factory=Counter)
+
+
+def usage_of(stages: Iterable[Stage]) -> Usage:
+    usage = Usage()
+    for stage in stages:
+        if isinstance(stage, Nest):
+            for node, count in joint_evaluations(stage.writes, stage.time_axes).items():
+                if node.op == "load":
+                    usage.sites[node.data] += 1
+                    usage.elements[node.data] += count
+    return usage
+
+
+def is_definition(write: Write, stage: Stage) -> bool:
+    """Whether `write` sets each element of its tensor from that element's own indices."""
+    return (
+        write.combine == "set"
+        and len(set(write.index)) == len(write.index)
+        and set(write.index) == {*write.axes, *stage.time_axes}
+    )
+
+
+def definable(stages: Sequence[Stage]) -> set[Tensor]:
+    """The tensors with one definition, which comes before every read of them."""
+    defined: set[Tensor] = set()
+    seen: set[Tensor] = set()
+    for stage in stages:
+        seen.update(stage.reads)
+        if not isinstance(stage, Nest):
+            defined.difference_update(stage.reads)
+            continue
+        for write in stage.writes:
+            if write.tensor not in seen and is_definition(write, stage):
+                defined.add(write.tensor)
+            else:
+                defined.discard(write.tensor)
+            seen.add(write.tensor)
+    return defined
+
+
+def element(definition: Write, index: Sequence[Node]) -> Node:
+    value = substitute([definition.value], dict(zip(definition.index, index, strict=True)))[0]
+    return cast(value, definition.tensor.dtype)
+
+
+def plain_polish(stage: Stage) -> list[Stage]:
+    return tidy_stage(stage, into_exact=False)
+
+
+def inline(
+    stages: Sequence[Stage],
+    outputs: Iterable[Tensor],
+    wanted: Callable[[Write], bool],
+    polish: Callable[[Stage], list[Stage]] = plain_polish,
+) -> list[Stage]:
+    """Inline each definition that is `wanted`, once its own reads have been inlined.
+
+    Every read of a tensor is replaced or none is, so copies of an exact value stay alike.
+    """
+    allowed, compared = definable(stages), _read_by_exact_values(stages)
+    definitions: dict[Tensor, Write] = {}
+
+    def replace(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op == "load" and old.data in definitions:
+            return element(definitions[old.data], args)
+        return rebuild(old, args)
+
+    def is_safe(write: Write) -> bool:
+        # A scheduler may reorder a sum, and differently in each copy.
+        return write.tensor not in compared or not has_reduction(write.value)
+
+    result: list[Stage] = []
+    for stage in stages:
+        parts = [stage]
+        if not definitions.keys().isdisjoint(stage.reads):
+            parts = polish(stage.map(lambda nodes: rewrite(nodes, replace)))
+        for part in parts:
+            for write in part.writes if isinstance(part, Nest) else ():
+                if write.tensor in allowed and is_safe(write) and wanted(write):
+                    definitions[write.tensor] = write
+        result += parts
+    return prune(result, outputs)
+
+
+def has_reduction(root: Node) -> bool:
+    return any(node.op == "reduce" for node in walk([root]))
+
+
+def _read_by_exact_values(stages: Sequence[Stage]) -> set[Tensor]:
+    nodes = walk(node for stage in stages for node in stage.nodes())
+    return {node.data for node in loads(node for node in nodes if node.op == "exact")}
