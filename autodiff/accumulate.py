@@ -7,17 +7,17 @@ several adjoints, or runs in a recurrence, cannot wait: it opens each with what 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from autodiff.cotangent import Term, total
+from autodiff.cotangent import Cotangent, total
 from te.core import dtypes
 from te.core.nodes import FALSE, TRUE, Node, const, next_serial, substitute
 from te.core.primitives import where
-from te.ir.graph import seal, seal_at
+from te.ir.graph import attach, attach_at
 from te.ir.stages import Clock, Nest, Write, axes_for
 from te.ir.tensor import Tensor
 
 
 @dataclass(eq=False)
-class Total:
+class Accumulator:
     """The adjoint of one tensor. `waiting` has gathers at `targets`, each with its loop."""
 
     tensor: Tensor
@@ -28,7 +28,7 @@ class Total:
     gated: bool = True  # whether a 0 may stand for "nothing reached this element"
 
     @classmethod
-    def of(cls, primal: Tensor, read_at: Sequence[Node] = ()) -> "Total":
+    def of(cls, primal: Tensor, read_at: Sequence[Node] = ()) -> "Accumulator":
         """An input's axes have no names of their own, so they take those of an index."""
         names = [index.data.name for index in read_at if index.op == "var"]
         if primal.stages or len(set(names)) < primal.ndim:
@@ -36,7 +36,7 @@ class Total:
         adjoint = Tensor(f"d{primal.name}", primal.extents, dtypes.computed_as(primal.dtype), names)
         return cls(adjoint, axes_for(adjoint))
 
-    def add(self, term: Term, loop: Clock | None) -> None:
+    def add(self, term: Cotangent, loop: Clock | None) -> None:
         if term.guard is not FALSE:
             self.waiting.append((where(term.guard, term.value), loop))
             self.gated &= term.gated or term.guard is not TRUE
@@ -58,12 +58,12 @@ class Total:
         write = self._write([value for value, _ in self.waiting])
         self.waiting = []
         if not times:
-            seal([Nest((write,))])
+            attach([Nest((write,))])
             return
         steps = {self.targets[axis]: clock.axis for axis, clock in times.items()}
         write = replace(write, axes=tuple(axis for axis in write.axes if axis not in steps))
         write = write.map(lambda nodes: substitute(nodes, steps))
-        seal_at(Nest((write,), clocks=tuple(times.values())), position)
+        attach_at(Nest((write,), clocks=tuple(times.values())), position)
 
     def _write(self, values: Sequence[Node]) -> Write:
         value = total(values) if values else const(0, self.tensor.dtype)
@@ -74,8 +74,8 @@ class Total:
 def before(loop: Clock | None, nests: Sequence[Nest]) -> None:
     """Run `nests` ahead of the outermost `loop`, or next if there is none."""
     if loop is None:
-        seal(nests)
+        attach(nests)
         return
     for nest in nests:
         inner = (clock.serial for clock in nest.clocks)
-        seal_at(nest, (loop.serial, -1, *inner, next_serial()))
+        attach_at(nest, (loop.serial, -1, *inner, next_serial()))

@@ -12,23 +12,23 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from autodiff.accumulate import Total, before
+from autodiff.accumulate import Accumulator, before
 from autodiff.activity import live_tensors
-from autodiff.cotangent import Term
+from autodiff.cotangent import Cotangent
 from autodiff.gather import gather
-from autodiff.reduction_rules import Folds, scattered_extreme, winners
-from autodiff.shared_values import Sharing, replaced
+from autodiff.reduction_rules import ReductionRules, scattered_extreme, winners
+from autodiff.shared_values import SharedValues, replaced
 from autodiff.sweep import Flow, Sweep
 from te.core.nodes import TRUE, Node, load, next_serial, reads_data, substitute
 from te.core.primitives import cast
-from te.index.domains import is_nonempty, nominal_points
+from te.index.domains import estimated_points, is_nonempty
 from te.index.simplify import simplify
-from te.ir.graph import seal, stages_of, tensors_of, writers_of
+from te.ir.graph import attach, stages_of, tensors_of, writers_of
 from te.ir.rules import GradientRule
 from te.ir.stages import Clock, Nest, Stage, Write, axes_for
 from te.ir.tensor import Tensor
-from te.transforms.canonicalise import tidy_nest
-from te.transforms.heuristics import nominal_size
+from te.transforms.canonicalise import canonicalise_nest
+from te.transforms.heuristics import estimated_size
 from te.transforms.inline import element, has_reduction
 from te.transforms.views import view_definition
 
@@ -51,8 +51,8 @@ class Adjoints:
         self._stages = stages_of(roots, rules=True)
         self._writers = writers_of(self._stages)
         self._live = live_tensors(self._stages, outputs, inputs, self._rules)
-        self._totals: dict[Tensor, Total] = {}
-        self._outside: dict[Tensor, Total] = {}
+        self._totals: dict[Tensor, Accumulator] = {}
+        self._outside: dict[Tensor, Accumulator] = {}
         self._ties: dict[Tensor, Tensor] = {}
         self._clocks: dict[Clock, Clock] = {}
         # The state of the recurrence that is being reversed, if any.
@@ -65,7 +65,7 @@ class Adjoints:
         if output in self._live:
             total = self._total(output)
             value = cast(load(head, total.targets), total.tensor.dtype)
-            total.add(Term(total.targets, TRUE, value, gated), None)
+            total.add(Cotangent(total.targets, TRUE, value, gated), None)
 
     def run(self) -> dict[Tensor, Tensor]:
         """The adjoint of each tensor between the inputs and the outputs."""
@@ -82,9 +82,9 @@ class Adjoints:
             total.close()
         return {tensor: total.tensor for tensor, total in (self._totals | self._outside).items()}
 
-    def _total(self, tensor: Tensor, read_at: Sequence[Node] = ()) -> Total:
+    def _total(self, tensor: Tensor, read_at: Sequence[Node] = ()) -> Accumulator:
         if tensor not in self._totals:
-            self._totals[tensor] = Total.of(tensor, read_at)
+            self._totals[tensor] = Accumulator.of(tensor, read_at)
         return self._totals[tensor]
 
     def _reversed(self, clocks: Sequence[Clock]) -> tuple[Clock, ...]:
@@ -151,15 +151,15 @@ class Adjoints:
             elif complete:
                 self._apply_rule(tensor, clocks)
         name = stage.outputs[0].name
-        folds = Folds(name, stage.time_axes, lambda nests: before(self._loop, nests))
+        folds = ReductionRules(name, stage.time_axes, lambda nests: before(self._loop, nests))
         flows = Sweep(lambda leaf: leaf.data in self._live, folds, self._seen_through).run(seeds)
         if flows:
             self._distribute(flows, stage, clocks)
 
-    def _seen_through(self, read: Node, term: Term) -> Node | None:
+    def _seen_through(self, read: Node, term: Cotangent) -> Node | None:
         """The definition of an element of a view, if the view's adjoint would be mostly zeros."""
         tensor = read.data
-        sparse = nominal_size(tensor) > _SPARSEST_VIEW * nominal_points(term.axes)
+        sparse = estimated_size(tensor) > _SPARSEST_VIEW * estimated_points(term.axes)
         plain = tensor not in self._inputs and tensor not in self._rules
         if not sparse or not plain or (view := view_definition(tensor)) is None:
             return None
@@ -176,7 +176,7 @@ class Adjoints:
 
     def _seed(self, write: Write, stage: Nest) -> Flow:
         tensor, total = write.tensor, self._total(write.tensor)
-        term = Term(write.axes, write.guard, load(total.tensor, write.index), total.gated)
+        term = Cotangent(write.axes, write.guard, load(total.tensor, write.index), total.gated)
         writes = self._writes_to(tensor)
         kind = writes[-1].combine
         if kind in ("max", "min"):
@@ -189,12 +189,12 @@ class Adjoints:
     def _distribute(self, flows: list[Flow], stage: Nest, clocks: tuple[Clock, ...]) -> None:
         writes = [Write(n.data, t.axes, n.args, t.value, t.guard, "sum") for n, t in flows]
         gated = {node.data for node, term in flows if term.gated}
-        writes = list(tidy_nest(Nest(tuple(replaced(writes, self._stored(stage))))).writes)
-        budget = max(nominal_size(tensor) for tensor in stage.reads + stage.outputs)
-        sharing = Sharing(f"d{stage.outputs[0].name}_part", clocks, budget)
+        writes = list(canonicalise_nest(Nest(tuple(replaced(writes, self._stored(stage))))).writes)
+        budget = max(estimated_size(tensor) for tensor in stage.reads + stage.outputs)
+        sharing = SharedValues(f"d{stage.outputs[0].name}_part", clocks, budget)
         gathered = functools.cache(lambda write: self._gathered(write, stage.time_axes))
         alone, together = sharing.apart(sharing.without_repeats(writes), gathered)
-        seal(sharing.stored)
+        attach(sharing.stored)
         for write in alone:
             if term := gathered(write):
                 term = term._replace(gated=term.gated or write.tensor in gated)
@@ -220,7 +220,7 @@ class Adjoints:
                 loads[value] = load(tensor, index)
         return loads
 
-    def _gathered(self, write: Write, times: tuple[Node, ...]) -> Term | None:
+    def _gathered(self, write: Write, times: tuple[Node, ...]) -> Cotangent | None:
         if write.tensor in self._inside and self._time_axes(write.tensor) is None:
             return None
         targets = self._total(write.tensor, write.index).targets
@@ -239,7 +239,7 @@ class Adjoints:
             return
         for total in totals:
             total.open(self._loop)
-        seal([nest])
+        attach([nest])
 
     def _apply_rule(self, tensor: Tensor, clocks: tuple[Clock, ...]) -> None:
         rule, total = self._rules[tensor], self._total(tensor)

@@ -11,7 +11,7 @@ from te.core.primitives import apply, conjoin, conjuncts, disjoin, where
 from te.core.reductions import reduce_over
 
 
-class Term(NamedTuple):
+class Cotangent(NamedTuple):
     """`value` at each point of `axes` where `guard` holds, and nothing elsewhere.
 
     The guard is applied last, so NaN in a branch that is not taken goes nowhere. A stored adjoint
@@ -23,20 +23,20 @@ class Term(NamedTuple):
     value: Node
     gated: bool = False
 
-    def when(self, condition: Node) -> Term:
+    def when(self, condition: Node) -> Cotangent:
         return self if condition is TRUE else self._replace(guard=conjoin([self.guard, condition]))
 
-    def times(self, factor: Node, plain: bool = False) -> Term:
+    def times(self, factor: Node, plain: bool = False) -> Cotangent:
         return self._replace(value=product(self.value, factor, self.gated and not plain))
 
-    def summed_to(self, axes: tuple[Node, ...]) -> Term:
+    def summed_to(self, axes: tuple[Node, ...]) -> Cotangent:
         """The same contribution, with its innermost loops moved into the value."""
         inner = self.axes[len(axes) :]
         parts = conjuncts(self.guard)
         inside = conjoin(part for part in parts if not part.free.isdisjoint(inner))
         outside = conjoin(part for part in parts if part.free.isdisjoint(inner))
         gated = self.gated or inside is not TRUE or any(map(may_be_empty, inner))
-        return Term(axes, outside, reduce_over("sum", inner, self.value, inside), gated)
+        return Cotangent(axes, outside, reduce_over("sum", inner, self.value, inside), gated)
 
 
 def may_be_empty(axis: Node) -> bool:
@@ -67,7 +67,7 @@ def total(values: Sequence[Node]) -> Node:
     return reduce(add, values)
 
 
-def merged(terms: Sequence[Term]) -> Term:
+def merged(terms: Sequence[Cotangent]) -> Cotangent:
     """The sum of terms over the same axes."""
     if len(terms) == 1:
         return terms[0]
@@ -84,4 +84,4 @@ def merged(terms: Sequence[Term]) -> Term:
     gated = any(term.gated for term in terms) and all(
         t.gated or t.guard is not guard for t in terms
     )
-    return Term(terms[0].axes, guard, total(values), gated)
+    return Cotangent(terms[0].axes, guard, total(values), gated)

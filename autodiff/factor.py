@@ -22,7 +22,7 @@ _FINEST_FRACTION = 64  # constants that are multiples of its inverse are numbers
 Tree = tuple[Any, ...]  # ("symbol", number), ("number", value) or (operation, *trees)
 
 
-def collected(roots: Sequence[Node], fixed: set[Node]) -> list[Node]:
+def factor_polynomials(roots: Sequence[Node], fixed: set[Node]) -> list[Node]:
     """`roots`, with each polynomial replaced by one with fewer operations if sympy finds one."""
 
     def is_open(node: Node) -> bool:

@@ -11,18 +11,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autodiff.cotangent import Term
+from autodiff.cotangent import Cotangent
 from te.core.nodes import FALSE, Node, reads_data, rewrite, substitute, variable, walk, with_args
 from te.core.primitives import apply, conjoin, conjuncts, rebuild
 from te.index.domains import (
     Domain,
+    estimated,
+    estimated_length,
+    estimated_points,
     extreme,
     hull,
     length,
     loop_order,
-    nominal,
-    nominal_length,
-    nominal_points,
     tighten,
 )
 from te.index.polynomial import Poly
@@ -49,10 +49,10 @@ class _DeclinedError(Exception):
     pass
 
 
-def gather(write: Write, targets: tuple[Node, ...]) -> Term | None:
+def gather(write: Write, targets: tuple[Node, ...]) -> Cotangent | None:
     """What `write` adds to the element at `targets`, if that can be had at about the same cost."""
-    elements = nominal_points(targets)
-    if nominal_points(write.axes) < _LEAST_COVERAGE * elements:
+    elements = estimated_points(targets)
+    if estimated_points(write.axes) < _LEAST_COVERAGE * elements:
         return None
     try:
         domain = _System(_equations(write, targets)).solved()
@@ -61,9 +61,9 @@ def gather(write: Write, targets: tuple[Node, ...]) -> Term | None:
     domain = tighten(domain)
     value = assuming(domain.guard, domain.values)[0]
     inverse = Write(write.tensor, targets + domain.axes, targets, value, domain.guard, "sum")
-    if domain.guard is not FALSE and _is_dearer(inverse, write, elements):
+    if domain.guard is not FALSE and _costs_more(inverse, write, elements):
         return None
-    return Term(inverse.axes, domain.guard, value).summed_to(targets)
+    return Cotangent(inverse.axes, domain.guard, value).summed_to(targets)
 
 
 def _equations(write: Write, targets: tuple[Node, ...]) -> Domain:
@@ -83,8 +83,8 @@ def _equations(write: Write, targets: tuple[Node, ...]) -> Domain:
     return Domain(tuple(nodes[: len(axes)]), nodes[len(axes)], tuple(nodes[len(axes) + 1 :]))
 
 
-def _is_dearer(inverse: Write, write: Write, elements: int) -> bool:
-    if nominal_points(inverse.axes) > _MOST_OVERHEAD * nominal_points(write.axes) + elements:
+def _costs_more(inverse: Write, write: Write, elements: int) -> bool:
+    if estimated_points(inverse.axes) > _MOST_OVERHEAD * estimated_points(write.axes) + elements:
         return True
     spare = elements * (2 + len(conjuncts(inverse.guard)))
     return work([inverse]) > _MOST_OVERHEAD * work([write]) + spare
@@ -144,7 +144,7 @@ class _System:
         innermost = [d for d in divisions if not set(walk(d.args)).intersection(divisions)]
         if not innermost:
             return False
-        top, bottom = min(innermost, key=lambda node: nominal(node.args[1])).args
+        top, bottom = min(innermost, key=lambda node: estimated(node.args[1])).args
         lo, hi = extreme(top, axes, False), extreme(top, axes, True)
         positive = proves(
             Poly.of(bottom) - 1, nonempty(set(axes).union(*(e.free for e in equations)))
@@ -182,15 +182,15 @@ class _System:
             self._add_equation(Poly.of(equation))
             self._assign(short[0], Poly.of(short[0].args[0]))
             return
-        longest = max(slopes, key=nominal_length)
-        steepest = max(slopes, key=lambda axis: abs(nominal(slopes[axis].node())))
+        longest = max(slopes, key=estimated_length)
+        steepest = max(slopes, key=lambda axis: abs(estimated(slopes[axis].node())))
         if len(slopes) > 1 and self._by_digits(steepest, slopes, rest):
             return
         units = [axis for axis, slope in slopes.items() if slope.constant in (1, -1)]
         if longest not in units and self._by_phase(longest, slopes, Poly.of(equation)):
             return
         if units:
-            axis = max(units, key=nominal_length)
+            axis = max(units, key=estimated_length)
             self._assign(axis, -Poly.of(equation).split(axis)[1] * slopes[axis])
         elif not self._by_digits(steepest, slopes, rest):
             raise _DeclinedError
@@ -208,7 +208,7 @@ class _System:
     def _by_digits(self, axis: Node, slopes: dict[Node, Poly], rest: Poly) -> bool:
         """Solve `W*i + low = E`, where `low` spans less than W, by one division."""
         axes = self.domain.axes
-        sign = 1 if nominal(slopes[axis].node()) > 0 else -1
+        sign = 1 if estimated(slopes[axis].node()) > 0 else -1
         step = slopes[axis] * sign
         low = sum((slopes[a] * a * sign for a in slopes if a is not axis), Poly({}))
         least, most = extreme(normal(low), axes, False), extreme(normal(low), axes, True)
@@ -235,7 +235,7 @@ class _System:
         others = [a for a in slopes if a is not long and slopes[a].constant]
         if not stride or not others:
             return False
-        short = max(others, key=nominal_length)
+        short = max(others, key=estimated_length)
         if len(short.free) > 1:
             return False
         dilation = slopes[short].offset

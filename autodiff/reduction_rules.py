@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from autodiff.cotangent import Term
+from autodiff.cotangent import Cotangent
 from autodiff.sweep import Flow, Sweep
 from te.core import dtypes
 from te.core.nodes import TRUE, ZERO, Node, const, load, reads_data, substitute, variable
@@ -25,7 +25,7 @@ from te.index.simplify import in_range, normal
 from te.ir.accesses import path_guards
 from te.ir.stages import Clock, Nest, Write
 from te.ir.tensor import Tensor
-from te.transforms.canonicalise import stash
+from te.transforms.canonicalise import materialise
 from te.transforms.heuristics import is_expensive
 
 Derivatives = Callable[[int], list[Node]]  # of one component of a result, by each of the values
@@ -35,7 +35,7 @@ def _not_beaten(kind: str, value: Node, best: Node) -> Node:
     return apply("not", apply("lt", *((value, best) if kind == "max" else (best, value))))
 
 
-def _shared(term: Term, best: Node, ties: Node) -> Term:
+def _shared(term: Cotangent, best: Node, ties: Node) -> Cotangent:
     """Where the result is NaN no element equals it, and each gets NaN."""
     count = apply("select", apply("eq", best, best), ties, const(math.nan, ties.dtype))
     return term.times(apply("div", const(1, ties.dtype), count))
@@ -59,13 +59,13 @@ def scattered_extreme(
     return ties, nests
 
 
-def winners(term: Term, write: Write, kind: str, ties: Tensor) -> Term:
+def winners(term: Cotangent, write: Write, kind: str, ties: Tensor) -> Cotangent:
     """The part of a scattered element's adjoint that goes to the value of `write`."""
     best = load(write.tensor, write.index)
     return _shared(term, best, load(ties, write.index)).when(_not_beaten(kind, write.value, best))
 
 
-class Folds:
+class ReductionRules:
     """The rule for reductions within `times`. `prepare` runs nests before any loop over them."""
 
     def __init__(
@@ -74,7 +74,7 @@ class Folds:
         self._name, self._times, self._prepare = name, times, prepare
         self._recurrences: dict[tuple[Node, ...], Derivatives | None] = {}
 
-    def __call__(self, node: Node, term: Term) -> Iterable[Flow]:
+    def __call__(self, node: Node, term: Cotangent) -> Iterable[Flow]:
         parts = Reduction.of(node)
         inner = term._replace(axes=term.axes + parts.axes).when(parts.guard)
         kind = parts.fold.kind
@@ -125,13 +125,15 @@ class Folds:
     def _stored(self, name: str, nodes: list[Node], axes: list[Node]) -> list[Node]:
         """`nodes`, with the expensive ones read from memory, as three passes need them."""
         costly = [node for node in nodes if is_expensive(node)]
-        stashed = (
-            stash(costly, [name] * len(costly), used_axes(axes, costly), ()) if costly else None
+        stored = (
+            materialise(costly, [name] * len(costly), used_axes(axes, costly), ())
+            if costly
+            else None
         )
-        if stashed is None:
+        if stored is None:
             return nodes
-        self._prepare([stashed[0]])
-        loads = dict(zip(costly, stashed[1], strict=True))
+        self._prepare([stored[0]])
+        loads = dict(zip(costly, stored[1], strict=True))
         return [loads.get(node, node) for node in nodes]
 
 
@@ -157,7 +159,7 @@ def _pull(
 ) -> tuple[list[Node], list[Node]]:
     """The adjoints of `left` and of `right`, given those of their combination."""
     gated = [result.op for result in combiner.results] != ["mul"]  # a branch may have made a zero
-    seeds = zip(combiner.results, (Term((), TRUE, a, gated) for a in adjoints), strict=True)
+    seeds = zip(combiner.results, (Cotangent((), TRUE, a, gated) for a in adjoints), strict=True)
     found = dict(Sweep(lambda leaf: leaf.op == "parameter").run(seeds))
     results = []
     for position, operand in enumerate((*left, *right)):

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from autodiff.adjoints import Adjoints
-from autodiff.simplify import cleaned
+from autodiff.simplify import simplify_gradient
 from te.core import dtypes
 from te.core.nodes import Node, const, load, next_serial, reads_data, variable
 from te.core.primitives import apply, cast, conjoin, where
-from te.ir.graph import checks_of, require_standalone, seal
+from te.ir.graph import attach, checks_of, require_standalone
 from te.ir.rules import GradientRule, user_rule
 from te.ir.stages import assign
 from te.ir.tensor import Tensor, as_tensors
@@ -62,13 +62,13 @@ class _Derivation(Mapping[Tensor, Tensor]):
             results = [batch.whole(result) for result in results]
             for result in results:
                 result.checks = batch.checks
-        return cleaned(results, self._inputs, self._start)
+        return simplify_gradient(results, self._inputs, self._start)
 
     def _in_own_dtype(self, primal: Tensor) -> Tensor:
         raw = self._raw.get(primal)
         result = (primal if raw is None else raw).like(f"d{primal.name}", primal.dtype)
         zero = const(0, dtypes.computed_as(primal.dtype))
-        seal([assign(result, lambda index: zero if raw is None else load(raw, index))])
+        attach([assign(result, lambda index: zero if raw is None else load(raw, index))])
         result.checks = self._checks
         return result
 
@@ -145,7 +145,7 @@ def differentiate(
             here = conjoin(apply("eq", i, p) for i, p in zip(index, prefix, strict=True))
             return where(here, cast(const(1), row.dtype))
 
-        seal([assign(row, value)])
+        attach([assign(row, value)])
         return [row]
 
     distinct, one_hot = list(dict.fromkeys(wanted)), head is None and bool(prefix)

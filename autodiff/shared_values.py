@@ -8,12 +8,12 @@ share it stay together in one nest.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from autodiff.cotangent import Term
+from autodiff.cotangent import Cotangent
 from te.core import dtypes
 from te.core.nodes import Node, reads_data, rewrite, walk
-from te.index.domains import nominal_points, used_axes
+from te.index.domains import estimated_points, used_axes
 from te.ir.stages import Clock, Nest, Write
-from te.transforms.canonicalise import stash
+from te.transforms.canonicalise import materialise
 from te.transforms.heuristics import is_expensive, work
 from te.transforms.inline import has_reduction
 
@@ -39,7 +39,7 @@ def replaced(writes: Sequence[Write], by: dict[Node, Node]) -> list[Write]:
 
 
 @dataclass
-class Sharing:
+class SharedValues:
     """`budget` is the most elements that a stored value may have.
 
     One that saves whole loops of work may have as many in each step of `clocks`.
@@ -53,7 +53,7 @@ class Sharing:
     def _is_storable(self, node: Node, axes: tuple[Node, ...], steps: int = 1) -> bool:
         # A stored index would lose the bounds that were proved for it.
         plain = dtypes.is_float(node.dtype) or has_reduction(node)
-        return plain and steps * nominal_points(used_axes(axes, [node])) <= self.budget
+        return plain and steps * estimated_points(used_axes(axes, [node])) <= self.budget
 
     def _store(self, writes: Sequence[Write], chosen: dict[Node, tuple[Node, ...]]) -> list[Write]:
         by_axes: dict[tuple[Node, ...], list[Node]] = {}
@@ -64,9 +64,9 @@ class Sharing:
         for axes, nodes in sorted(by_axes.items(), key=lambda group: len(group[0])):
             values = [Write(writes[0].tensor, (), (), node) for node in nodes]
             parts = [write.value for write in replaced(values, loads)]
-            if stashed := stash(parts, [self.name] * len(parts), axes, self.clocks):
-                self.stored.append(stashed[0])
-                loads.update(zip(nodes, stashed[1], strict=True))
+            if stored := materialise(parts, [self.name] * len(parts), axes, self.clocks):
+                self.stored.append(stored[0])
+                loads.update(zip(nodes, stored[1], strict=True))
         return replaced(writes, loads) if loads else list(writes)
 
     def without_repeats(self, writes: Sequence[Write]) -> list[Write]:
@@ -80,7 +80,7 @@ class Sharing:
 
             def is_repeated(node: Node, axes: tuple[Node, ...] = axes) -> bool:
                 unused = [axis for axis in axes if axis not in node.free]
-                if nominal_points(unused) > 1 and is_expensive(node):
+                if estimated_points(unused) > 1 and is_expensive(node):
                     return self._is_storable(node, axes)
                 return False
 
@@ -89,7 +89,7 @@ class Sharing:
         return self._store(writes, chosen)
 
     def apart(
-        self, writes: Sequence[Write], gathered: Callable[[Write], Term | None]
+        self, writes: Sequence[Write], gathered: Callable[[Write], Cotangent | None]
     ) -> tuple[list[Write], list[Write]]:
         """The writes that can now run alone, and those that must stay together."""
         times = tuple(clock.axis for clock in self.clocks)
@@ -102,7 +102,7 @@ class Sharing:
             elif not shared or _is_better_repeated(group, shared):
                 alone += group
             elif all(
-                self._is_storable(node, axes, nominal_points(times))
+                self._is_storable(node, axes, estimated_points(times))
                 for node, axes in shared.items()
             ):
                 alone += self._store(group, shared)
@@ -115,7 +115,7 @@ class Sharing:
         return [write for write in alone if write not in joining], together + joining
 
 
-def _work_apart(group: Sequence[Write], terms: Sequence[Term]) -> float:
+def _work_apart(group: Sequence[Write], terms: Sequence[Cotangent]) -> float:
     return sum(
         work([Write(write.tensor, term.axes, term.axes, term.value, term.guard)])
         for write, term in zip(group, terms, strict=True)

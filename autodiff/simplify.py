@@ -7,21 +7,23 @@ that use, and equal stages merged. The user's own stages are left as they are.
 from collections.abc import Collection, Sequence
 
 from autodiff.algebra import simplified
-from autodiff.factor import collected
+from autodiff.factor import factor_polynomials
 from te.core.nodes import Node, reads_data, walk
-from te.index.domains import nominal_points
-from te.ir.graph import checks_of, seal_in_order, stages_of, tensors_of
+from te.index.domains import estimated_points
+from te.ir.graph import attach_in_order, checks_of, stages_of, tensors_of
 from te.ir.stages import Nest, Place, Stage, Write
 from te.ir.tensor import Tensor
-from te.transforms.cse import without_duplicates
-from te.transforms.heuristics import nominal_size
-from te.transforms.inline import definable, has_reduction, inline, plain_polish, usage_of
+from te.transforms.cse import eliminate_common_stages
+from te.transforms.heuristics import estimated_size
+from te.transforms.inline import canonicalise_copy, definable, has_reduction, inline, usage_of
 from te.transforms.views import is_view, view_definition
 
 _LARGEST_FOLDED = 96  # nodes; folding a long chain into one expression would take quadratic time
 
 
-def cleaned(results: Sequence[Tensor], inputs: Collection[Tensor], newer_than: int) -> list[Tensor]:
+def simplify_gradient(
+    results: Sequence[Tensor], inputs: Collection[Tensor], newer_than: int
+) -> list[Tensor]:
     """New tensors equal to `results`, which were derived after the serial number `newer_than`.
 
     Reads of `inputs` stay, so that the results can be differentiated by those again.
@@ -40,25 +42,25 @@ def cleaned(results: Sequence[Tensor], inputs: Collection[Tensor], newer_than: i
                 stages.append(stage.with_writes(w for w in stage.writes if w.tensor not in kept))
     fixed = set(walk(node for stage in given for node in stage.nodes()))
 
-    def polish(stage: Stage) -> list[Stage]:
-        tidied = plain_polish(stage)
+    def simplify_stage(stage: Stage) -> list[Stage]:
+        tidied = canonicalise_copy(stage)
         parts = [part.map(lambda nodes: simplified(nodes, fixed)) for part in tidied]
-        return [piece for part in parts for piece in plain_polish(part)]
+        return [piece for part in parts for piece in canonicalise_copy(part)]
 
-    stages = [part for stage in stages for part in polish(stage)]
-    stages = without_duplicates(inline(stages, results, is_view, polish), results)
+    stages = [part for stage in stages for part in simplify_stage(stage)]
+    stages = eliminate_common_stages(inline(stages, results, is_view, simplify_stage), results)
     usage, wanted = usage_of(stages), set(results)
     siblings = {tensor for stage in stages if len(stage.outputs) > 1 for tensor in stage.outputs}
 
     def is_used_once(write: Write) -> bool:
         tensor = write.tensor
-        once = usage.sites[tensor] == 1 and usage.elements[tensor] <= nominal_size(tensor)
+        once = usage.sites[tensor] == 1 and usage.elements[tensor] <= estimated_size(tensor)
         small = once and tensor not in wanted and len(walk([write.value])) < _LARGEST_FOLDED
         return (small and not (tensor in siblings and has_reduction(write.value))) or is_view(write)
 
-    stages = _with_copies_renamed(inline(stages, results, is_used_once, polish), wanted)
-    stages = [stage.map(lambda nodes: collected(nodes, fixed)) for stage in stages]
-    return _sealed(stages, results)
+    stages = _with_copies_renamed(inline(stages, results, is_used_once, simplify_stage), wanted)
+    stages = [stage.map(lambda nodes: factor_polynomials(nodes, fixed)) for stage in stages]
+    return _attached(stages, results)
 
 
 def _repeats(tensor: Tensor) -> bool:
@@ -66,7 +68,7 @@ def _repeats(tensor: Tensor) -> bool:
     view = view_definition(tensor)
     if view is None or not reads_data(view.value):
         return False
-    return nominal_points([axis for axis in view.axes if axis not in view.value.free]) > 1
+    return estimated_points([axis for axis in view.axes if axis not in view.value.free]) > 1
 
 
 def _with_copies_renamed(stages: list[Stage], results: set[Tensor]) -> list[Stage]:
@@ -96,10 +98,10 @@ def _renamed(stage: Stage, names: dict[Tensor, Tensor]) -> Stage:
     return stage if names.keys().isdisjoint(stage.reads + stage.outputs) else stage.retarget(place)
 
 
-def _sealed(stages: list[Stage], results: Sequence[Tensor]) -> list[Tensor]:
+def _attached(stages: list[Stage], results: Sequence[Tensor]) -> list[Tensor]:
     written = dict.fromkeys(tensor for stage in stages for tensor in stage.outputs)
     fresh = {tensor: tensor.like() for tensor in written}
-    seal_in_order(_renamed(stage, fresh) for stage in stages)
+    attach_in_order(_renamed(stage, fresh) for stage in stages)
     checks = tuple(checks_of(results))
     for result in results:
         fresh[result].checks = checks

@@ -11,7 +11,7 @@ Each term runs over the loops that its node does, so the gradient has the forwar
 import heapq
 from collections.abc import Callable, Iterable, Sequence
 
-from autodiff.cotangent import Term, merged, product
+from autodiff.cotangent import Cotangent, merged, product
 from autodiff.partials import FLAT, partials
 from te.core import dtypes
 from te.core.nodes import Node, const, height, is_const, walk, with_fresh_variables
@@ -19,8 +19,8 @@ from te.core.primitives import cast
 from te.core.reductions import Reduction
 from te.transforms.heuristics import enclosing
 
-Flow = tuple[Node, Term]
-FoldRule = Callable[[Node, Term], Iterable[Flow]]
+Flow = tuple[Node, Cotangent]
+FoldRule = Callable[[Node, Cotangent], Iterable[Flow]]
 
 _LEAVES = ("load", "parameter")
 
@@ -53,11 +53,11 @@ class Sweep:
         self,
         wanted: Callable[[Node], bool],
         fold_rule: FoldRule | None = None,
-        expand: Callable[[Node, Term], Node | None] = lambda leaf, term: None,
+        expand: Callable[[Node, Cotangent], Node | None] = lambda leaf, term: None,
     ) -> None:
         self._wanted, self._fold_rule, self._expand = wanted, fold_rule, expand
         self._active: dict[Node, bool] = {}
-        self._terms: dict[Node, list[Term]] = {}
+        self._terms: dict[Node, list[Cotangent]] = {}
         self._queue: list[tuple[int, int, Node]] = []
         self._arrivals = 0
         self._plain_products: set[Node] = set()
@@ -69,7 +69,7 @@ class Sweep:
         reached = []
         while self._queue:
             node = heapq.heappop(self._queue)[2]
-            by_axes: dict[tuple[Node, ...], list[Term]] = {}
+            by_axes: dict[tuple[Node, ...], list[Cotangent]] = {}
             for term in self._terms.pop(node):
                 by_axes.setdefault(term.axes, []).append(term)
             for term in map(merged, by_axes.values()):
@@ -90,7 +90,7 @@ class Sweep:
                 known[node] = leaf or any(known[arg] for arg in carriers(node))
         return known[root]
 
-    def _send(self, node: Node, term: Term) -> None:
+    def _send(self, node: Node, term: Cotangent) -> None:
         if not self._is_active(node):
             return
         outer = enclosing(term.axes, node)
@@ -102,7 +102,7 @@ class Sweep:
             heapq.heappush(self._queue, (-height(node), self._arrivals, node))
         self._terms.setdefault(node, []).append(term._replace(value=cast(term.value, node.dtype)))
 
-    def _through(self, node: Node, term: Term) -> Iterable[Flow]:
+    def _through(self, node: Node, term: Cotangent) -> Iterable[Flow]:
         if node.op == "reduce":
             return self._through_reduction(node, term)
         plain = node in self._plain_products
@@ -117,7 +117,7 @@ class Sweep:
             flows[1] = node.args[1], term._replace(value=value, gated=True)
         return flows
 
-    def _through_reduction(self, node: Node, term: Term) -> Iterable[Flow]:
+    def _through_reduction(self, node: Node, term: Cotangent) -> Iterable[Flow]:
         labels = {axis.data for axis in term.axes}
         if any(axis.data in labels for axis in Reduction.of(node).axes):
             node = with_fresh_variables(node)

@@ -14,7 +14,7 @@ import numpy as np
 
 from te.core.nodes import FALSE, TRUE, ZERO, Node, loads, variable
 from te.core.primitives import apply, conjoin, conjuncts
-from te.index.domains import Domain, is_nonempty, nominal_points, tighten
+from te.index.domains import Domain, estimated_points, is_nonempty, tighten
 from te.index.polynomial import Poly
 from te.index.prover import nonempty, proves
 from te.index.simplify import in_range, normal, simplify
@@ -76,7 +76,7 @@ def _passes_at_build(check: Check, domain: Domain) -> bool:
     if any(load.data.data is None for load in loads(nodes)):
         return False
     sizes = sizes_of([check])
-    if nominal_points(domain.axes) > _MOST_POINTS_AT_BUILD:
+    if estimated_points(domain.axes) > _MOST_POINTS_AT_BUILD:
         return False
     if not sizes or (check.extent is not ZERO and _always_fails(check, domain)):
         _run(check, domain, dict.fromkeys(sizes, _EXAMPLE_SIZE))

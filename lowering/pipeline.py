@@ -6,7 +6,7 @@ from functools import partial
 from lowering.checks import runtime_checks
 from lowering.ir.loops import Allocate, For, Program, descendants, tensors_in
 from lowering.schedule.passes import optimised, plain
-from lowering.statements.buffers import statements, with_memory
+from lowering.statements.buffers import allocate_buffers, statements
 from lowering.target import Target, host
 from te.core.nodes import load, walk
 from te.ir.graph import checks_of, prune, require_standalone, sizes_of, stages_of, tensors_of
@@ -46,7 +46,7 @@ def lower_for(target: Target | None, outputs: list[Tensor], inputs: list[Tensor]
     items = optimised(stages, kept, target) if target else plain(stages, kept)
     body = statements(items, fuse=target is not None)
     constants = [t for t in tensors_in(body) if t.data is not None and t not in inputs]
-    body = with_memory(body, [*inputs, *constants, *results])
+    body = allocate_buffers(body, [*inputs, *constants, *results])
     scratch = [s.tensor for s in body if isinstance(s, Allocate)]
     scratch += [t for s in descendants(body) if isinstance(s, For) for t in s.scratch]
     declared = dict.fromkeys([*outputs, *(tensor for stage in needed for tensor in stage.outputs)])

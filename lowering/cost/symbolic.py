@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from lowering.cost.formula import Atom, Formula, by_rank, negation, normal
-from te.index.domains import NOMINAL_SIZE
+from te.index.domains import ASSUMED_SIZE
 
 _MOST_TERMS_TO_FACTOR = 16
 
@@ -35,7 +35,7 @@ def expanded(value: Figure) -> Figure:
 
 def typical(value: Figure) -> float:
     """The figure when every open size has a middling value."""
-    sizes = dict.fromkeys(getattr(value, "free_symbols", ()), NOMINAL_SIZE)
+    sizes = dict.fromkeys(getattr(value, "free_symbols", ()), ASSUMED_SIZE)
     return float(value.xreplace(sizes) if sizes else value)
 
 

@@ -77,7 +77,7 @@ class If:
 
 
 @dataclass(frozen=True)
-class Block:
+class StageBody:
     """One stage's loops. No name is shared between blocks."""
 
     comment: tuple[str, ...]
@@ -145,7 +145,9 @@ class Fail:
     details: tuple[Node, ...]
 
 
-Statement = For | If | Block | Let | Declare | Accumulate | Store | Allocate | Free | Call | Fail
+Statement = (
+    For | If | StageBody | Let | Declare | Accumulate | Store | Allocate | Free | Call | Fail
+)
 Body = tuple[Statement, ...]
 
 
@@ -176,7 +178,7 @@ class Program:
 def descendants(body: Iterable[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        if isinstance(statement, For | If | Block):
+        if isinstance(statement, For | If | StageBody):
             yield from descendants(statement.body)
 
 

@@ -49,7 +49,7 @@ class _LoopPrinter(Printer):
             case loops.If(condition, body):
                 test = f"any({self(condition)})" if lane_of(condition) else self(condition)
                 return self._nested(f"if {test}:", body)
-            case loops.Block(comment, body):
+            case loops.StageBody(comment, body):
                 nodes = [node for inner in descendants(body) for node in expressions(inner)]
                 widths = sorted({lane.args[1].data for n in nodes if (lane := lane_of(n))})
                 remarks = [*comment, *(f"vectors of {width} lanes" for width in widths)]

@@ -18,7 +18,7 @@ from te.index.simplify import in_range, nonnegative, normal, simplify
 from te.ir.stages import Nest, Write
 
 
-def with_safe_writes(nest: Nest) -> Nest:
+def guard_scatter(nest: Nest) -> Nest:
     """A check may fail only later, or be left out with its inputs, so a scatter guards itself."""
 
     def safe(write: Write) -> Write:
@@ -62,7 +62,7 @@ def _safe_load(old: Node, args: tuple[Node, ...]) -> Node:
     return make("load_if", (condition, *index), old.dtype, old.data)
 
 
-def with_safe_loads(roots: Sequence[Node]) -> list[Node]:
+def guard_loads(roots: Sequence[Node]) -> list[Node]:
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op == "load":
             return _safe_load(old, args)

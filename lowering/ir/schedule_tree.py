@@ -14,7 +14,7 @@ class Loop:
     """As `loops.For`."""
 
     axis: Node
-    body: tuple["Item", ...]
+    body: tuple["ScheduleNode", ...]
     reverse: bool = False
     parallel: Node | None = None
     scratch: tuple[Tensor, ...] = ()
@@ -22,42 +22,42 @@ class Loop:
 
 
 @dataclass(frozen=True, eq=False)
-class Final:
+class ScheduledNest:
     """A nest whose loops are settled, with the formula that it computes."""
 
     nest: Nest
     comment: tuple[str, ...]
 
 
-Item = Nest | RoutineCall | Loop | Final
+ScheduleNode = Nest | RoutineCall | Loop | ScheduledNest
 
 
-def with_time_loops(stages: Sequence[Stage], depth: int = 0) -> list[Item]:
-    items: list[Item] = []
+def nest_time_loops(stages: Sequence[Stage], depth: int = 0) -> list[ScheduleNode]:
+    items: list[ScheduleNode] = []
     for clocks, group in itertools.groupby(stages, lambda s: s.clocks[depth : depth + 1]):
         if clocks:
-            body = tuple(with_time_loops(list(group), depth + 1))
+            body = tuple(nest_time_loops(list(group), depth + 1))
             items.append(Loop(clocks[0].axis, body, clocks[0].reverse, is_recurrence=True))
         else:
             items += [replace(stage, clocks=()) if depth else stage for stage in group]
     return items
 
 
-def stages_in(items: Iterable[Item]) -> Iterator[Stage]:
+def stages_in(items: Iterable[ScheduleNode]) -> Iterator[Stage]:
     for item in items:
         if isinstance(item, Loop):
             yield from stages_in(item.body)
         else:
-            yield item.nest if isinstance(item, Final) else item
+            yield item.nest if isinstance(item, ScheduledNest) else item
 
 
 def map_nests(
-    items: Iterable[Item],
-    change: Callable[[Nest, tuple[Node, ...]], Iterable[Item]],
+    items: Iterable[ScheduleNode],
+    change: Callable[[Nest, tuple[Node, ...]], Iterable[ScheduleNode]],
     outer: tuple[Node, ...] = (),
-) -> list[Item]:
+) -> list[ScheduleNode]:
     """Replace each nest by `change(nest, the axes of the loops around it)`."""
-    result: list[Item] = []
+    result: list[ScheduleNode] = []
     for item in items:
         if isinstance(item, Loop):
             body = map_nests(item.body, change, (*outer, item.axis))

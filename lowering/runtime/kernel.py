@@ -16,7 +16,7 @@ from lowering.runtime.arrays import Array, Shape, as_buffer, as_input, as_target
 from lowering.runtime.compiler import compile_library
 from lowering.runtime.host import thread_count
 from lowering.runtime.loader import load_library
-from lowering.runtime.plan import Plan, make_plan
+from lowering.runtime.plan import CallPlan, make_plan
 from te.ir import serialise
 from te.ir.sizes import named_sizes
 from te.ir.tensor import Tensor
@@ -62,8 +62,8 @@ class Kernel:
         self._trims = [k for k, tensor in enumerate(program.outputs) if tensor.length is not None]
         self._masks = any(tensor.dtype == "bool" for tensor in program.inputs)
         self._unused_fault = None if program.checks else _ffi.new("int64_t[]", self.fault_length)
-        self._plans: dict[tuple[Any, ...], Plan] = {}
-        self._direct_plans: dict[tuple[Any, ...], Plan] = {}  # for arrays that need no copy
+        self._plans: dict[tuple[Any, ...], CallPlan] = {}
+        self._direct_plans: dict[tuple[Any, ...], CallPlan] = {}  # for arrays that need no copy
 
     def __call__(
         self, *arrays: Any, out: Any = None, sizes: Mapping[Any, int] | None = None
@@ -117,7 +117,7 @@ class Kernel:
         self.trim(results)
         return results[0] if self._single else tuple(results)
 
-    def plan(self, shapes: Sequence[Shape], sizes: Mapping[Any, int] | None = None) -> Plan:
+    def plan(self, shapes: Sequence[Shape], sizes: Mapping[Any, int] | None = None) -> CallPlan:
         """The sizes and the results of a call on inputs of these shapes."""
         given = named_sizes(sizes)
         key = (*shapes, *given.items())
@@ -125,13 +125,13 @@ class Kernel:
         _remember(self._plans, key, plan)
         return plan
 
-    def launch_at(self, plan: Plan, inputs: Iterable[int], results: Iterable[int]) -> None:
+    def launch_at(self, plan: CallPlan, inputs: Iterable[int], results: Iterable[int]) -> None:
         """Run on the addresses of dense, aligned buffers, which the caller vouches for."""
         self._launch(plan, inputs, results, _pointer_at)
 
     def _launch(
         self,
-        plan: Plan,
+        plan: CallPlan,
         inputs: Iterable[Any],
         results: Iterable[Any],
         pointer: Callable[[Any], Any] = _pointer_to,
@@ -181,7 +181,7 @@ def _layouts(arrays: Sequence[Array]) -> tuple[Any, ...]:
     return tuple([(array.shape, array.dtype, array.flags.num) for array in arrays])
 
 
-def _remember(plans: dict[tuple[Any, ...], Plan], key: tuple[Any, ...], plan: Plan) -> None:
+def _remember(plans: dict[tuple[Any, ...], CallPlan], key: tuple[Any, ...], plan: CallPlan) -> None:
     if len(plans) >= _MOST_PLANS:
         plans.clear()
     plans[key] = plan

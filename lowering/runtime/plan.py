@@ -27,14 +27,14 @@ class Result(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class Plan(NamedTuple):
+class CallPlan(NamedTuple):
     """The values of a program's `sizes`, and how to make its `results`."""
 
     sizes: list[int]
     results: list[Result]
 
 
-def make_plan(program: Program, shapes: Sequence[Shape], given: Mapping[str, int]) -> Plan:
+def make_plan(program: Program, shapes: Sequence[Shape], given: Mapping[str, int]) -> CallPlan:
     sizes = solve_sizes(list(zip(program.inputs, shapes, strict=True)), given, program.sizes)
     for tensor in program.tensors:
         shape_value(tensor, sizes, program.inputs)
@@ -45,4 +45,4 @@ def make_plan(program: Program, shapes: Sequence[Shape], given: Mapping[str, int
         shape, dtype = shape_value(tensor, sizes), np.dtype(tensor.dtype)
         large = math.prod(shape) * dtype.itemsize >= LEAST_ALIGNED_BYTES
         results.append(Result(aligned_empty if large else np.empty, shape, dtype))
-    return Plan([sizes[name] for name in program.sizes], results)
+    return CallPlan([sizes[name] for name in program.sizes], results)

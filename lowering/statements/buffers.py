@@ -5,25 +5,25 @@ from dataclasses import replace
 
 from lowering.ir.loops import (
     Allocate,
-    Block,
     Body,
     Call,
     For,
     Free,
+    StageBody,
     Statement,
     descendants,
     tensors_in,
 )
-from lowering.ir.safe_loads import with_safe_loads
-from lowering.ir.schedule_tree import Final, Item, Loop
+from lowering.ir.safe_loads import guard_loads
+from lowering.ir.schedule_tree import Loop, ScheduledNest, ScheduleNode
 from lowering.statements.builder import NestBuilder
-from lowering.statements.fma import contracted, without_markers
+from lowering.statements.fma import drop_markers, form_fma
 from te.core.nodes import Node
 from te.ir.stages import RoutineCall
 from te.ir.tensor import Tensor
 
 
-def statements(items: Iterable[Item], fuse: bool, outer: tuple[Node, ...] = ()) -> Body:
+def statements(items: Iterable[ScheduleNode], fuse: bool, outer: tuple[Node, ...] = ()) -> Body:
     """`fuse` allows a multiplication and an addition to be rounded as one."""
     body: list[Statement] = []
     for item in items:
@@ -33,11 +33,13 @@ def statements(items: Iterable[Item], fuse: bool, outer: tuple[Node, ...] = ()) 
         elif isinstance(item, RoutineCall):
             body.append(_call(item))
         else:
-            assert isinstance(item, Final)
-            nest = item.nest.map(with_safe_loads)
-            nest = (nest.map(contracted) if fuse else nest).map(without_markers)
+            assert isinstance(item, ScheduledNest)
+            nest = item.nest.map(guard_loads)
+            nest = (nest.map(form_fma) if fuse else nest).map(drop_markers)
             if nest.writes:
-                body.append(Block(item.comment, NestBuilder(nest.writes, outer, fuse).statements()))
+                body.append(
+                    StageBody(item.comment, NestBuilder(nest.writes, outer, fuse).statements())
+                )
     return tuple(body)
 
 
@@ -51,7 +53,7 @@ def _call(call: RoutineCall) -> Statement:
     return statement
 
 
-def with_memory(body: Body, given: Sequence[Tensor]) -> Body:
+def allocate_buffers(body: Body, given: Sequence[Tensor]) -> Body:
     """Allocate each other tensor just before its first use, and free it after its last."""
     loops = (statement for statement in descendants(body) if isinstance(statement, For))
     provided = {*given, *(tensor for loop in loops for tensor in loop.scratch)}

@@ -22,7 +22,7 @@ def plus(total: Node, value: Node) -> Node:
     return make("add", (total, value), value.dtype)
 
 
-def contracted(roots: Sequence[Node]) -> list[Node]:
+def form_fma(roots: Sequence[Node]) -> list[Node]:
     uses = Counter(arg for node in walk(roots) for arg in node.args)
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
@@ -35,7 +35,7 @@ def contracted(roots: Sequence[Node]) -> list[Node]:
     return rewrite(roots, rule, lambda node: node if node.op in ("exact", "var") else None)
 
 
-def without_markers(roots: Sequence[Node]) -> list[Node]:
+def drop_markers(roots: Sequence[Node]) -> list[Node]:
     return rewrite(
         roots, lambda old, args: args[0] if old.op in _TRANSPARENT else with_args(old, args)
     )

@@ -13,10 +13,10 @@ from te.core.reductions import exact, identity
 from te.index.simplify import simplify
 from te.ir.accesses import Access, checks_for, reads_in
 from te.ir.expr import Expr, as_expr, as_guard, as_index, common_type, convert
-from te.ir.graph import seal
+from te.ir.graph import attach
 from te.ir.stages import Nest, Write, assign
 from te.ir.tensor import Tensor, default_axis_names
-from te.transforms.canonicalise import tidy_stage
+from te.transforms.canonicalise import canonicalise_stage
 
 MAX_RANK = 32
 
@@ -165,7 +165,7 @@ def compute(
         tensor.checks = checks_for(tensor.name, list(reads_in([(value, TRUE)], axes)))
         writes.append(Write(tensor, axes, axes, value))
     if writes:
-        seal(tidy_stage(Nest(tuple(writes))))
+        attach(canonicalise_stage(Nest(tuple(writes))))
     return tuple(write.tensor for write in writes) if several else writes[0].tensor
 
 
@@ -206,10 +206,13 @@ def scatter(
         node = exact(cast(node, tensor.dtype))
     roots = [(guard, TRUE), *((part, guard) for part in (*index, node))]
     accesses = [*reads_in(roots, axes), Access(tensor, index, axes, guard, "writes")]
-    accesses += reads_in([(start.writes[0].value, TRUE)], start.trunk)
+    accesses += reads_in([(start.writes[0].value, TRUE)], start.shared_loops)
     tensor.checks = checks_for(name, accesses)
-    seal(
-        [*tidy_stage(start), *tidy_stage(Nest((Write(tensor, axes, index, node, guard, combine),)))]
+    attach(
+        [
+            *canonicalise_stage(start),
+            *canonicalise_stage(Nest((Write(tensor, axes, index, node, guard, combine),))),
+        ]
     )
     return tensor
 

@@ -25,11 +25,11 @@ from te.index.prover import below
 from te.index.simplify import simplify
 from te.ir.accesses import Access, checks_for, reads_in
 from te.ir.expr import Expr, Scalar, as_expr
-from te.ir.graph import checks_of, seal, tensors_of
+from te.ir.graph import attach, checks_of, tensors_of
 from te.ir.stages import Check, Clock, Nest, Write, assign
 from te.ir.tensor import Tensor, as_tensors
 from te.transforms.batching import add_axis
-from te.transforms.canonicalise import tidy_stage
+from te.transforms.canonicalise import canonicalise_stage
 
 _MOST_TRACES = 4
 _TWO_AXES = "For a recurrence along two axes, put a scan in the body of te.iterate."
@@ -108,7 +108,7 @@ def scan(
         _require_earlier(access, result, axes[axis], axis, reverse)
     result.checks = checks_for(name, accesses)
     write = Write(result, axes[:axis] + axes[axis + 1 :], axes, value)
-    seal(tidy_stage(Nest((write,), clocks=(Clock(axes[axis], reverse),))))
+    attach(canonicalise_stage(Nest((write,), clocks=(Clock(axes[axis], reverse),))))
     return result
 
 
@@ -196,7 +196,7 @@ def iterate(
     for history, result in zip(histories, results, strict=True):
         axes = index_variables(result.axis_names, result.extents)
         write = Write(history, axes, (time, *axes), batch.read(result, axes))
-        seal([Nest((write,), clocks=(clock,))])
+        attach([Nest((write,), clocks=(clock,))])
         history.checks = checks
     return tuple(histories) if isinstance(init, list | tuple) else histories[0]
 
@@ -229,7 +229,7 @@ def _previous_state(history: Tensor, start: Tensor, step: Node, reverse: bool) -
     def element(index: tuple[Node, ...]) -> Node:
         return _history_or(load(start, index), history, (step, *index), 0, reverse)
 
-    seal(tidy_stage(assign(state, element)))
+    attach(canonicalise_stage(assign(state, element)))
     return state
 
 

@@ -7,7 +7,7 @@ from te.core.nodes import load
 from te.frontend.define import as_shape, index_variables
 from te.index.simplify import simplify
 from te.ir.expr import as_index
-from te.ir.graph import seal
+from te.ir.graph import attach
 from te.ir.routines import ROUTINES
 from te.ir.stages import RoutineCall
 from te.ir.tensor import Tensor
@@ -36,5 +36,5 @@ def call_routine(
         tuple(load(tensor, axes) for tensor in outputs),
         tuple(simplify(as_index(value, f"A parameter of {name}")) for value in parameters),
     )
-    seal([call])
+    attach([call])
     return outputs

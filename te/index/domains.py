@@ -37,8 +37,8 @@ from te.index.simplify import (
     simplify_all,
 )
 
-NOMINAL_SIZE = 512  # stands for a size that is unknown until the call, when weighing costs
-NOMINAL_RUN = 16  # stands for the length of a loop whose bounds are read from a tensor
+ASSUMED_SIZE = 512  # stands for a size that is unknown until the call, when weighing costs
+ASSUMED_DATA_LOOP_STEPS = 16  # stands for the length of a loop whose bounds are read from a tensor
 
 
 class Domain(NamedTuple):
@@ -161,7 +161,7 @@ def hull(axis: Node, over: Collection[Node]) -> tuple[Node, Node] | None:
     return None if lo is None or hi is None else (lo, hi)
 
 
-def nominal(extent: Extent) -> int:
+def estimated(extent: Extent) -> int:
     """A typical value: unknown sizes are NOMINAL_SIZE, and variables in mid-range."""
     node = as_node(extent)
     if node.op == "const":
@@ -169,7 +169,7 @@ def nominal(extent: Extent) -> int:
 
     def typical(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op == "size":
-            return const(NOMINAL_SIZE)
+            return const(ASSUMED_SIZE)
         if old.op == "var":
             return const((args[0].data + max(args[0].data, args[1].data - 1)) // 2)
         return rebuild(old, args)
@@ -177,23 +177,23 @@ def nominal(extent: Extent) -> int:
     def opaque(part: Node) -> Node | None:
         return const(0, part.dtype) if part.op in ("load", "reduce") else None
 
-    if "nominal" not in node.cache:
-        node.cache["nominal"] = int(rewrite([node], typical, opaque)[0].data)
-    return int(node.cache["nominal"])
+    if "estimated" not in node.cache:
+        node.cache["estimated"] = int(rewrite([node], typical, opaque)[0].data)
+    return int(node.cache["estimated"])
 
 
 def has_data_bounds(axis: Node) -> bool:
     return any(reads_data(end) for var in axis.free for end in var.args)
 
 
-def nominal_length(axis: Node) -> int:
+def estimated_length(axis: Node) -> int:
     if any(map(reads_data, axis.args)):
-        return NOMINAL_RUN
-    return max(nominal(axis.args[1]) - nominal(axis.args[0]), int(bool(axis.free - {axis})))
+        return ASSUMED_DATA_LOOP_STEPS
+    return max(estimated(axis.args[1]) - estimated(axis.args[0]), int(bool(axis.free - {axis})))
 
 
-def nominal_points(axes: Sequence[Node]) -> int:
-    return math.prod(nominal_length(axis) for axis in axes)
+def estimated_points(axes: Sequence[Node]) -> int:
+    return math.prod(estimated_length(axis) for axis in axes)
 
 
 def used_axes(axes: Sequence[Node], roots: Sequence[Node]) -> list[Node]:

@@ -1,6 +1,6 @@
 """From tensors to the list of stages that computes them, and back.
 
-Passes work on lists of stages, in which a tensor is only a name. `seal` records the stages on the
+Passes work on lists of stages, in which a tensor is only a name. `attach` records the stages on the
 tensors that they write, which makes those tensors usable on their own.
 """
 
@@ -17,32 +17,32 @@ if TYPE_CHECKING:
     from te.ir.tensor import Tensor
 
 
-def seal(stages: Iterable[Stage]) -> list[Stage]:
+def attach(stages: Iterable[Stage]) -> list[Stage]:
     """Run `stages`, in this order, after all that were sealed before. Their clocks must be new."""
-    sealed = []
+    attached = []
     for stage in stages:
         position = (*(clock.serial for clock in stage.clocks), next_serial())
-        sealed.append(seal_at(stage, position))
-    return sealed
+        attached.append(attach_at(stage, position))
+    return attached
 
 
-def seal_at(stage: Stage, position: tuple[int, ...]) -> Stage:
+def attach_at(stage: Stage, position: tuple[int, ...]) -> Stage:
     stage = replace(stage, position=position)
     for tensor in stage.outputs:
         tensor.stages += (stage,)
     return stage
 
 
-def seal_in_order(stages: Iterable[Stage]) -> list[Stage]:
-    """`seal`, for stages whose clocks other stages have used."""
+def attach_in_order(stages: Iterable[Stage]) -> list[Stage]:
+    """`attach`, for stages whose clocks other stages have used."""
     clocks: dict[Clock, Clock] = {}
-    sealed = []
+    attached = []
     for stage in stages:
         for clock in stage.clocks:
             if clock not in clocks:
                 clocks[clock] = Clock(clock.axis, clock.reverse)
-        sealed += seal([replace(stage, clocks=tuple(clocks[clock] for clock in stage.clocks))])
-    return sealed
+        attached += attach([replace(stage, clocks=tuple(clocks[clock] for clock in stage.clocks))])
+    return attached
 
 
 def needed_by(stage: Stage, tensor: Tensor) -> list[Tensor]:

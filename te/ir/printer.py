@@ -169,10 +169,10 @@ def stage_lines(stage: Stage, tensors: Names | None = None) -> list[str]:
 
 
 def _nest_lines(nest: Nest, printer: Printer) -> list[str]:
-    if len(nest.writes) == 1 or not nest.trunk:
+    if len(nest.writes) == 1 or not nest.shared_loops:
         return [printer.write(write) for write in nest.writes]
-    head = f"{printer.loops(nest.trunk).strip()}:"
-    return [head, *(f"    {printer.write(write, len(nest.trunk))}" for write in nest.writes)]
+    head = f"{printer.loops(nest.shared_loops).strip()}:"
+    return [head, *(f"    {printer.write(write, len(nest.shared_loops))}" for write in nest.writes)]
 
 
 def listing(stages: Sequence[Stage], tensors: Names | None = None) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from te.core.nodes import load
 from te.frontend.define import accepts
-from te.ir.graph import seal
+from te.ir.graph import attach
 from te.ir.stages import Clock, assign
 from te.ir.tensor import Tensor, as_tensors
 
@@ -64,5 +64,5 @@ def custom_gradient(t: Tensor, deps: Sequence[Tensor], rule: Callable[..., Any])
     (t,) = as_tensors([t], "Tensors given a custom gradient")
     result = t.like()
     result.rule = user_rule(t, deps, rule)
-    seal([assign(result, lambda index: load(t, index))])
+    attach([assign(result, lambda index: load(t, index))])
     return result

@@ -83,7 +83,7 @@ class Statement:
     """What stages and checks have in common."""
 
     clocks: tuple[Clock, ...] = ()
-    position: tuple[int, ...] = ()  # in the order of execution; given by `seal`
+    position: tuple[int, ...] = ()  # in the order of execution; given by `attach`
 
     def nodes(self) -> list[Node]:
         raise NotImplementedError
@@ -149,7 +149,7 @@ class Nest(Statement):
         return list(dict.fromkeys(write.tensor for write in self.writes))
 
     @cached_property
-    def trunk(self) -> tuple[Node, ...]:
+    def shared_loops(self) -> tuple[Node, ...]:
         """The loops that enclose every write."""
         return common_prefix([write.axes for write in self.writes])
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import te
-from te.index.domains import NOMINAL_SIZE
+from te.index.domains import ASSUMED_SIZE
 from te.ir.expr import Expr, common_type
 from te.ir.tensor import Tensor
 from te.ops.arguments import as_integer, as_list, as_tensor, axes_of, axis_of, is_sequence, operator
@@ -77,7 +77,7 @@ def _contract(
 
     def work(chosen: Sequence[int]) -> int:
         extents = (sizes[label] for label in labels_of([terms[k] for k in chosen]))
-        return math.prod(n if isinstance(n, int) else NOMINAL_SIZE for n in extents)
+        return math.prod(n if isinstance(n, int) else ASSUMED_SIZE for n in extents)
 
     for k, term in enumerate(terms):
         if len(terms) > 1 and len(needed([k])) < len(labels_of([term])):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from te.core.nodes import Node, load, variable
-from te.ir.graph import checks_of, readers_of, seal, stages_of, writers_of
+from te.ir.graph import attach, checks_of, readers_of, stages_of, writers_of
 from te.ir.rules import GradientRule
 from te.ir.stages import Check, Clock, Nest, Place, Stage, Statement, Write, assign, axes_for
 from te.ir.tensor import Tensor
@@ -50,7 +50,7 @@ class Batch:
             return self.wider[tensor]
         result, axes = self.widen(tensor), axes_for(tensor)
         nest = Nest((Write(result, axes, (self.axis, *axes), load(tensor, axes)),))
-        seal([replace(nest, clocks=(clock,)) if clock else nest.inside((self.axis,))])
+        attach([replace(nest, clocks=(clock,)) if clock else nest.inside((self.axis,))])
         return result
 
 
@@ -88,9 +88,9 @@ def add_axis(
         clocks = tuple(inner_clocks[old] for old in stage.clocks)
         placed = stage.retarget(batch.place)
         if clock is None:
-            seal([replace(placed.inside((axis,)), clocks=clocks)])
+            attach([replace(placed.inside((axis,)), clocks=clocks)])
         else:
-            seal([replace(placed, clocks=(clock, *clocks))])
+            attach([replace(placed, clocks=(clock, *clocks))])
     batch.checks = tuple(
         check.retarget(batch.place).inside((axis,)) if batch.touches(check) else check
         for check in checks
@@ -164,7 +164,7 @@ def vectorise(
         result = batch.whole(output)
         if result in batched.values():
             source, result = result, result.like()
-            seal([assign(result, partial(load, source))])
+            attach([assign(result, partial(load, source))])
         result.checks = batch.checks
         results.append(result)
     return results

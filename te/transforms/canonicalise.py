@@ -23,21 +23,21 @@ from te.core.nodes import (
 )
 from te.core.primitives import conjoin, rebuild, where
 from te.core.reductions import Reduction
-from te.index.domains import Domain, hull, nominal_points, tighten, used_axes
+from te.index.domains import Domain, estimated_points, hull, tighten, used_axes
 from te.index.polynomial import Poly
 from te.index.simplify import assuming, in_range, normal, simplify, simplify_all
 from te.ir.stages import Clock, Nest, Stage, Write
 from te.ir.tensor import Tensor
 
 
-def tidy(roots: Sequence[Node]) -> list[Node]:
+def canonicalise(roots: Sequence[Node]) -> list[Node]:
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
         node = rebuild(old, args)
-        result = simplify(_tidy_reduction(node) if node.op == "reduce" else node)
-        old.cache["tidy"] = result
+        result = simplify(_canonicalise_reduction(node) if node.op == "reduce" else node)
+        old.cache["canonical"] = result
         return result
 
-    return rewrite(simplify_all(roots), rule, lambda node: node.cache.get("tidy"))
+    return rewrite(simplify_all(roots), rule, lambda node: node.cache.get("canonical"))
 
 
 def guard_from_select(domain: Domain) -> Domain:
@@ -48,7 +48,7 @@ def guard_from_select(domain: Domain) -> Domain:
     return Domain(domain.axes, simplify(guard), (value, *others))
 
 
-def _tidy_reduction(node: Node) -> Node:
+def _canonicalise_reduction(node: Node) -> Node:
     parts = Reduction.of(node)
     domain = Domain(parts.axes, parts.guard, parts.values)
     narrow = tighten(guard_from_select(domain) if parts.fold.kind == "sum" else domain)
@@ -56,12 +56,12 @@ def _tidy_reduction(node: Node) -> Node:
         return parts.identity()[parts.fold.component]
     if narrow == domain:
         return node
-    values = tuple(tidy(assuming(narrow.guard, narrow.values)))
-    return tidy([Reduction(parts.fold, narrow.axes, values, narrow.guard).node()])[0]
+    values = tuple(canonicalise(assuming(narrow.guard, narrow.values)))
+    return canonicalise([Reduction(parts.fold, narrow.axes, values, narrow.guard).node()])[0]
 
 
-def tidy_nest(nest: Nest) -> Nest:
-    nest = nest.map(tidy)
+def canonicalise_nest(nest: Nest) -> Nest:
+    nest = nest.map(canonicalise)
     if len(nest.writes) == 1 and nest.writes[0].combine != "set":
         (write,) = nest.writes
         domain = guard_from_select(write.domain) if write.combine == "sum" else write.domain
@@ -73,14 +73,14 @@ def _has_effect(write: Write) -> bool:
     return write.guard is not FALSE and not (write.combine == "sum" and is_const(write.value, 0))
 
 
-def tidy_stage(stage: Stage, into_exact: bool = True) -> list[Stage]:
+def canonicalise_stage(stage: Stage, into_exact: bool = True) -> list[Stage]:
     """The stage in normal form, after any that were lifted out of it.
 
     Once an exact value has been copied, its copies must stay alike: `into_exact` is then False.
     """
     if not isinstance(stage, Nest):
-        return [stage.map(tidy)]
-    nest = tidy_nest(stage)
+        return [stage.map(canonicalise)]
+    nest = canonicalise_nest(stage)
     if not any(node.op == "reduce" for node in walk(nest.nodes())):
         return [nest] if nest.writes else []
     lifter = _Lifter(nest, into_exact)
@@ -93,7 +93,7 @@ def tidy_stage(stage: Stage, into_exact: bool = True) -> list[Stage]:
     return [*lifter.stages, nest.with_writes(writes)]
 
 
-def stash(
+def materialise(
     values: Sequence[Node], names: Sequence[str], axes: Sequence[Node], clocks: tuple[Clock, ...]
 ) -> tuple[Nest, list[Node]] | None:
     """A nest that stores `values` for each point of `axes`, and the loads that read them back.
@@ -115,7 +115,7 @@ def stash(
     shape = [*(time.args[1] for time in times), *extents]
     axis_names = [axis.data.name for axis in (*times, *axes)]
     writes = []
-    for name, value in zip(names, tidy(substitute(values, moved)), strict=True):
+    for name, value in zip(names, canonicalise(substitute(values, moved)), strict=True):
         tensor = Tensor(name, shape, value.dtype, axis_names)
         body = value if inside is TRUE else where(inside, value)
         writes.append(Write(tensor, tuple(fresh), (*times, *fresh), body))
@@ -141,12 +141,12 @@ class _Lifter:
         if node not in self.lifted and self._is_repeated(node, axes, write):
             components = parts.components()
             names = [f"{write.tensor.name}_{parts.fold.kind}"] * len(components)
-            stashed = stash(
+            stored = materialise(
                 self._reusing(components), names, used_axes(axes, [node]), self.nest.clocks
             )
-            if stashed:
-                self.stages += tidy_stage(stashed[0], self.into_exact)
-                self.lifted.update(zip(components, stashed[1], strict=True))
+            if stored:
+                self.stages += canonicalise_stage(stored[0], self.into_exact)
+                self.lifted.update(zip(components, stored[1], strict=True))
         if node in self.lifted:
             return self.lifted[node]
         guard, *values = self.lift([parts.guard, *parts.values], axes + parts.axes, write)
@@ -164,4 +164,4 @@ class _Lifter:
         # it costs less than the result does, and leaves two simpler stages.
         if write.combine == "set" and set(used) <= set(write.axes):
             depth = max(depth, len(write.axes))
-        return nominal_points([axis for axis in axes[:depth] if axis not in used]) > 1
+        return estimated_points([axis for axis in axes[:depth] if axis not in used]) > 1

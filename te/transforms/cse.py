@@ -12,7 +12,7 @@ from te.ir.tensor import Tensor
 from te.transforms.inline import definable
 
 
-def without_duplicates(stages: Sequence[Stage], outputs: Iterable[Tensor]) -> list[Stage]:
+def eliminate_common_stages(stages: Sequence[Stage], outputs: Iterable[Tensor]) -> list[Stage]:
     candidates = definable(stages)
     labels: list[Label] = []
     first: dict[tuple[object, ...], Tensor] = {}

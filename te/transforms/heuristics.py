@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from te.core.nodes import Node, reads_data, walk
 from te.core.primitives import PRIMITIVES
 from te.core.reductions import Reduction
-from te.index.domains import nominal, nominal_length
+from te.index.domains import estimated, estimated_length
 from te.ir.stages import Write
 from te.ir.tensor import Tensor
 
@@ -54,14 +54,14 @@ def evaluations(roots: Iterable[Node], axes: tuple[Node, ...]) -> dict[Node, int
         nodes, loops = pending.pop()
         points = [1]
         for axis in loops:
-            points.append(points[-1] * nominal_length(axis))
+            points.append(points[-1] * estimated_length(axis))
         for node in walk(nodes, lambda n: n.op not in ("reduce", "var")):
             outer = enclosing(loops, node)
             count = points[len(outer)]
             if node.op == "reduce" and (node, outer) not in seen:
                 seen.add((node, outer))
                 parts = Reduction.of(node)
-                count *= math.prod(map(nominal_length, parts.axes))
+                count *= math.prod(map(estimated_length, parts.axes))
                 pending.append(([parts.guard, *parts.values], outer + parts.axes))
             times[node] = max(times.get(node, 0), count)
     return times
@@ -81,10 +81,10 @@ def joint_evaluations(writes: Iterable[Write], outer: tuple[Node, ...] = ()) -> 
 
 def work(writes: Sequence[Write], outer: tuple[Node, ...] = ()) -> float:
     """Instructions to run writes that share their values."""
-    stores = sum(math.prod(map(nominal_length, outer + write.axes)) for write in writes)
+    stores = sum(math.prod(map(estimated_length, outer + write.axes)) for write in writes)
     times = joint_evaluations(writes, outer)
     return stores + sum(instructions(node) * count for node, count in times.items())
 
 
-def nominal_size(tensor: Tensor) -> int:
-    return math.prod(max(nominal(extent), 0) for extent in tensor.extents)
+def estimated_size(tensor: Tensor) -> int:
+    return math.prod(max(estimated(extent), 0) for extent in tensor.extents)

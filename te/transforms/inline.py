@@ -13,7 +13,7 @@ from te.core.primitives import cast, rebuild
 from te.ir.graph import prune
 from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
-from te.transforms.canonicalise import tidy_stage
+from te.transforms.canonicalise import canonicalise_stage
 from te.transforms.heuristics import joint_evaluations
 
 
@@ -68,15 +68,15 @@ def element(definition: Write, index: Sequence[Node]) -> Node:
     return cast(value, definition.tensor.dtype)
 
 
-def plain_polish(stage: Stage) -> list[Stage]:
-    return tidy_stage(stage, into_exact=False)
+def canonicalise_copy(stage: Stage) -> list[Stage]:
+    return canonicalise_stage(stage, into_exact=False)
 
 
 def inline(
     stages: Sequence[Stage],
     outputs: Iterable[Tensor],
     wanted: Callable[[Write], bool],
-    polish: Callable[[Stage], list[Stage]] = plain_polish,
+    simplify_stage: Callable[[Stage], list[Stage]] = canonicalise_copy,
 ) -> list[Stage]:
     """Inline each definition that is `wanted`, once its own reads have been inlined.
 
@@ -98,7 +98,7 @@ def inline(
     for stage in stages:
         parts = [stage]
         if not definitions.keys().isdisjoint(stage.reads):
-            parts = polish(stage.map(lambda nodes: rewrite(nodes, replace)))
+            parts = simplify_stage(stage.map(lambda nodes: rewrite(nodes, replace)))
         for part in parts:
             for write in part.writes if isinstance(part, Nest) else ():
                 if write.tensor in allowed and is_safe(write) and wanted(write):

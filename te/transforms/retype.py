@@ -13,7 +13,7 @@ from te.core import dtypes
 from te.core.nodes import Node, const, make, rewrite, with_args
 from te.core.primitives import PRIMITIVES, apply, cast
 from te.core.reductions import Combiner, Fold, parameter
-from te.ir.graph import checks_of, seal_in_order, stages_of, tensors_of
+from te.ir.graph import attach_in_order, checks_of, stages_of, tensors_of
 from te.ir.stages import Place
 from te.ir.tensor import Tensor
 
@@ -36,7 +36,7 @@ def widened(
     def place(tensor: Tensor, index: tuple[Node, ...]) -> Place:
         return copies[tensor], index
 
-    seal_in_order([stage.retarget(place).map(retyped) for stage in stages_of(roots)])
+    attach_in_order([stage.retarget(place).map(retyped) for stage in stages_of(roots)])
     new_checks = {check: check.retarget(place).map(retyped) for check in checks}
     for tensor, copy in copies.items():
         copy.checks = tuple(new_checks[check] for check in tensor.checks)

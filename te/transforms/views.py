@@ -41,11 +41,11 @@ def _only_copies(node: Node) -> bool:
     return False
 
 
-def without_views(stages: Sequence[Stage], outputs: Iterable[Tensor]) -> list[Stage]:
+def inline_views(stages: Sequence[Stage], outputs: Iterable[Tensor]) -> list[Stage]:
     return inline(stages, outputs, is_view)
 
 
 def plain_stages(outputs: Sequence[Tensor]) -> list[Stage]:
     """The stages that an unoptimised build runs, and that the counts for tensors describe."""
     lengths = [tensor.length for tensor in outputs if tensor.length is not None]
-    return without_views(stages_of(outputs), [*outputs, *lengths])
+    return inline_views(stages_of(outputs), [*outputs, *lengths])

@@ -8,7 +8,7 @@ import pytest
 import te
 from autodiff.gather import gather
 from te.core.primitives import where
-from te.ir.graph import seal
+from te.ir.graph import attach
 from te.ir.stages import Nest, Write, axes_for
 
 
@@ -23,7 +23,7 @@ def as_gather(shape, domain, index, guard=None):
     term = gather(Write(result, axes, place, source[point].node, condition.node, "sum"), targets)
     if term is None:
         return source, None
-    seal([Nest((Write(result, targets, targets, where(term.guard, term.value)),))])
+    attach([Nest((Write(result, targets, targets, where(term.guard, term.value)),))])
     return source, result
 
 

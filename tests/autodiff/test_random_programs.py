@@ -68,7 +68,7 @@ def test_simplifying_changes_nothing_at_ties_and_in_any_dtype(seed, monkeypatch)
     heads = random_heads(program, feed)
     simplified = te.evaluate(pullback(program.outputs, inputs, heads), feed, program.sizes)
     monkeypatch.setattr("autodiff.adjoints.gather", lambda write, targets: None)
-    monkeypatch.setattr("autodiff.reverse.cleaned", lambda results, *_: results)
+    monkeypatch.setattr("autodiff.reverse.simplify_gradient", lambda results, *_: results)
     scattered = te.evaluate(pullback(program.outputs, inputs, heads), feed, program.sizes)
     for actual, expected in zip(simplified, scattered, strict=True):
         assert np.isfinite(actual).all()

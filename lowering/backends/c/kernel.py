@@ -6,11 +6,11 @@ from lowering.backends.c.streams import overlapping
 from lowering.backends.c.text import comment, identifier, stored_type, tag
 from lowering.ir import loops
 from lowering.ir.loops import (
-    Block,
     Body,
     Call,
     For,
     Program,
+    StageBody,
     Statement,
     descendants,
     expressions,
@@ -49,7 +49,7 @@ class _Entry(Statements):
         }
         self._slots: dict[Tensor, int] = {}
         self._statements = list(descendants(program.body))
-        blocks = sum(isinstance(statement, Block) for statement in self._statements)
+        blocks = sum(isinstance(statement, StageBody) for statement in self._statements)
         self._linkage = "TG_APART" if blocks > _MOST_INLINED_BLOCKS else "static"
         self._can_fail = self._threaded = self._in_threads = False
 
@@ -95,7 +95,7 @@ class _Entry(Statements):
 
     def statement(self, statement: Statement) -> list[Line]:
         match statement:
-            case loops.Block():
+            case loops.StageBody():
                 return self._block(statement)
             case loops.For():
                 self._outer.append(statement.axis)
@@ -169,7 +169,7 @@ class _Entry(Statements):
             return [self.line(f"if ({function}({arguments})) tg_raise(&status, {_OUT_OF_MEMORY});")]
         return [self.line(self._leave_if(f"(status = {function}({arguments}))"))]
 
-    def _block(self, block: Block) -> list[Line]:
+    def _block(self, block: StageBody) -> list[Line]:
         """Restrict-qualified parameters let the compiler keep values in registers."""
         inner, arrays = Statements(Names(), self.hints), tensors_in(block.body)
         hinted = (hint for s in descendants(block.body) for hint in self.hints.get(id(s), ()))

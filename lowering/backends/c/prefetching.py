@@ -6,7 +6,7 @@ The CPU foresees strides, but not these.
 """
 
 from lowering.ir.loops import For, Store, descendants, expressions, lane_of
-from lowering.ir.safe_loads import with_safe_loads
+from lowering.ir.safe_loads import guard_loads
 from lowering.ir.variables import mentions
 from lowering.target import LINE_BYTES
 from te.core import dtypes
@@ -16,7 +16,7 @@ from te.index.ranges import value_range
 from te.index.simplify import normal
 from te.ir.stages import Place
 from te.ir.tensor import Tensor
-from te.transforms.heuristics import nominal_size
+from te.transforms.heuristics import estimated_size
 
 _AHEAD = 8  # steps
 _SMALLEST = 1 << 19  # bytes of a tensor that does not stay in cache anyway
@@ -41,14 +41,14 @@ def upcoming(loop: For) -> list[Place]:
     for (tensor, leading), columns in rows.items():
         own = (var for at in leading for var in at.free if var.data is loop.axis.data)
         step = {var: normal(Poly.of(var) + _AHEAD) for var in own}
-        ahead = tuple(with_safe_loads(substitute(leading, step)))
+        ahead = tuple(guard_loads(substitute(leading, step)))
         hints |= dict.fromkeys((tensor, (*ahead, const(at))) for at in _lines(tensor, columns))
     return list(hints)[:_MOST_HINTS]
 
 
 def is_large(tensor: Tensor) -> bool:
     fixed = all(extent.op == "const" for extent in tensor.extents)
-    return not fixed or nominal_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype] >= _SMALLEST
+    return not fixed or estimated_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype] >= _SMALLEST
 
 
 def _is_listed(index: tuple[Node, ...], axis: Node) -> bool:

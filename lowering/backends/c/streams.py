@@ -8,7 +8,7 @@ Otherwise the nests take turns to wait for memory and for arithmetic.
 """
 
 from lowering.backends.c.prefetching import is_large
-from lowering.ir.loops import Block, For, descendants, expressions, lane_of, tensors_in
+from lowering.ir.loops import For, StageBody, descendants, expressions, lane_of, tensors_in
 from lowering.target import LINE_BYTES
 from te.core import dtypes
 from te.core.nodes import ZERO, Node, reads_data, substitute, walk
@@ -24,7 +24,7 @@ _MOST_STREAMS = 4
 
 
 def overlapping(region: For, scratch: set[Tensor]) -> Hints:
-    blocks = [statement for statement in region.body if isinstance(statement, Block)]
+    blocks = [statement for statement in region.body if isinstance(statement, StageBody)]
     first_use: dict[Tensor, int] = {}
     for position, block in enumerate(blocks if region.axis.data.role == "block" else ()):
         for tensor in tensors_in(block.body):

@@ -12,12 +12,12 @@ from lowering.cost.programs.scopes import Scope, scopes_of
 from lowering.cost.programs.tallies import Mask, tallies
 from lowering.ir.loops import (
     Allocate,
-    Block,
     Body,
     For,
     Free,
     If,
     Program,
+    StageBody,
     Statement,
     Store,
     lane_of,
@@ -57,7 +57,7 @@ class CountingKernel:
             for (line, mask), times in tallies(scope).items()
         ]
         for position, statement in enumerate(scope.body):
-            if isinstance(statement, For | If | Block):
+            if isinstance(statement, For | If | StageBody):
                 statement = replace(statement, body=self._body(scope.inner[position]))
             if isinstance(statement, For):
                 serial, own = replace(statement, parallel=None), statement.scratch

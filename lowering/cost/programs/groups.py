@@ -16,11 +16,11 @@ from lowering.cost.symbolic import greatest
 from lowering.cost.work import Peak, Work
 from lowering.ir.loops import (
     Allocate,
-    Block,
     Call,
     For,
     Free,
     Program,
+    StageBody,
     Store,
     lane_of,
     storage,
@@ -37,9 +37,9 @@ class Unit(NamedTuple):
     position: int
 
     @property
-    def statement(self) -> Block | Call:
+    def statement(self) -> StageBody | Call:
         statement = self.outer.body[self.position]
-        assert isinstance(statement, Block | Call)
+        assert isinstance(statement, StageBody | Call)
         return statement
 
     @property
@@ -64,7 +64,7 @@ class Unit(NamedTuple):
 
 
 def units_at(scope: Scope, position: int) -> Iterator[Unit]:
-    if isinstance(scope.body[position], Block | Call):
+    if isinstance(scope.body[position], StageBody | Call):
         yield Unit(scope, position)
     elif inner := scope.inner.get(position):
         for place in range(len(inner.body)):

@@ -16,13 +16,13 @@ from typing import NamedTuple
 
 from lowering.ir.loops import (
     Accumulate,
-    Block,
     Body,
     Declare,
     For,
     If,
     Let,
     Program,
+    StageBody,
     Statement,
     Store,
     descendants,
@@ -64,7 +64,7 @@ class Scope:
     """The body of `head`, or of the program. `inner` has the bodies within it, by position."""
 
     body: Body
-    head: For | If | Block | None = None
+    head: For | If | StageBody | None = None
     parent: Scope | None = None
     axes: tuple[Node, ...] = ()
     conditions: tuple[Node, ...] = ()
@@ -84,7 +84,7 @@ class Scope:
             yield scope
             scope = scope.parent
 
-    def child(self, position: int, head: For | If | Block) -> Scope:
+    def child(self, position: int, head: For | If | StageBody) -> Scope:
         axes = (*self.axes, head.axis) if isinstance(head, For) else self.axes
         conditions = self.conditions + ((head.condition,) if isinstance(head, If) else ())
         self.inner[position] = Scope(head.body, head, self, axes, conditions)
@@ -132,7 +132,7 @@ class _Uses:
                     scope
                 )
         for position, statement in reversed(list(enumerate(scope.body))):
-            if isinstance(statement, For | If | Block):
+            if isinstance(statement, For | If | StageBody):
                 self.visit(scope.child(position, statement))
             self._statement(statement, scope)
         scope.sinks.reverse()

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from lowering.cost.programs.scopes import Scope, Sink, Tests, is_of_indices
 from lowering.cost.work import lines_of
 from lowering.ir.loops import (
-    Block,
     For,
+    StageBody,
     Store,
     TileLabel,
     descendants,
@@ -49,7 +49,7 @@ def is_address(node: Node) -> bool:
 
 def tallies(scope: Scope) -> Counter[tuple[str, Mask]]:
     """For a field of `Work` and a mask, how much each of the mask's lanes adds."""
-    if not any(isinstance(outer.head, Block) for outer in scope.outward()):
+    if not any(isinstance(outer.head, StageBody) for outer in scope.outward()):
         return Counter()
     found = Counter((line, Mask.of(sink.lane, sink.tests)) for sink, line in _merges(scope))
     for node, tests in scope.operations:
@@ -84,7 +84,7 @@ def _lines(node: Node) -> tuple[str, ...]:
 
 def _is_innermost(scope: Scope) -> bool:
     has_loop = any(isinstance(statement, For) for statement in descendants(scope.body))
-    return isinstance(scope.head, For | Block) and not has_loop
+    return isinstance(scope.head, For | StageBody) and not has_loop
 
 
 def _steps(scope: Scope) -> list[tuple[Mask, int]]:

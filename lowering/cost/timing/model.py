@@ -16,7 +16,7 @@ from lowering.cost.timing.traffic import Traffic
 from lowering.ir.loops import Call, For, Program
 from lowering.runtime.arrays import LEAST_ALIGNED_BYTES
 from te.core.dtypes import ITEM_SIZE
-from te.index.domains import NOMINAL_RUN
+from te.index.domains import ASSUMED_DATA_LOOP_STEPS
 from te.ir.tensor import Tensor
 
 _MOST_KEPT_BYTES = (
@@ -95,7 +95,7 @@ class _Model:
         ruled = [s for s in scope.outward() if is_ruled_by_data(s)]
         endless = [s.axes[-1] for s in ruled if self._most_trips(s) >= _NO_BOUND]
         if not scope.axes[-1].free.isdisjoint(endless):  # such a loop, or a run cut from it
-            return outer * (NOMINAL_RUN if trips >= _NO_BOUND else 1)
+            return outer * (ASSUMED_DATA_LOOP_STEPS if trips >= _NO_BOUND else 1)
         first = ruled[-1]
         loops = (s for s in first.outward() if isinstance(s.head, For) and s is not first)
         rows = math.prod(self._trips(s) for s in loops if s.axes[-1] in first.axes[-1].free)

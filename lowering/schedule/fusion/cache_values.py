@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lowering.schedule.precision.blocked_sums import most_steps
-from lowering.schedule.stages.sibling_fusion import outline
+from lowering.schedule.stages.sibling_fusion import structural_hash
 from te.core import dtypes
 from te.core.nodes import (
     ZERO,
@@ -29,7 +29,7 @@ from te.core.nodes import (
 from te.index.simplify import simplify
 from te.ir.stages import Nest, Write
 from te.ir.tensor import Tensor
-from te.transforms.heuristics import EXPENSIVE, instructions, nominal_size
+from te.transforms.heuristics import EXPENSIVE, estimated_size, instructions
 
 
 class _Use(NamedTuple):
@@ -40,7 +40,7 @@ class _Use(NamedTuple):
     axes: tuple[Node, ...]
 
 
-class Keeper:
+class ValueCache:
     """`outer` are the loops over blocks. `tensors` are the new ones, of at most `room` bytes."""
 
     def __init__(self, outer: Sequence[Node], room: int) -> None:
@@ -49,11 +49,11 @@ class Keeper:
         self._labels: dict[tuple[int, tuple[Node, ...]], Label] = {}
 
     def nests(self, nests: Sequence[Nest]) -> list[Nest]:
-        dear = (filter(_is_dear, walk(nest.nodes(), _is_open)) for nest in nests)
-        outlines = Counter(key for nodes in dear for key in set(map(outline, nodes)))
+        expensive = (filter(_is_expensive, walk(nest.nodes(), _is_open)) for nest in nests)
+        hashes = Counter(key for nodes in expensive for key in set(map(structural_hash, nodes)))
 
         def is_common(node: Node) -> bool:
-            return _is_dear(node) and outlines[outline(node)] > 1
+            return _is_expensive(node) and hashes[structural_hash(node)] > 1
 
         uses = [{n: u for n in _found(nest, is_common) if (u := self._use(n))} for nest in nests]
         users = Counter(value for own in uses for value in {use.value for use in own.values()})
@@ -97,7 +97,7 @@ class Keeper:
     def _storing(self, value: Node, axes: tuple[Node, ...]) -> Nest | None:
         shape = [const(most_steps(a)) if a.args[1].free else a.args[1] for a in axes]
         tensor = Tensor(value.op, shape, value.dtype)
-        size = nominal_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype]
+        size = estimated_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype]
         if size > self._room:
             return None
         self._room -= size
@@ -105,7 +105,7 @@ class Keeper:
         return Nest((Write(tensor, axes, axes, value),))
 
 
-def _is_dear(node: Node) -> bool:
+def _is_expensive(node: Node) -> bool:
     return node.dtype in ("float32", "float64") and instructions(node) >= EXPENSIVE
 
 

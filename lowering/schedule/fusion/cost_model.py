@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lowering.ir.variables import mentions
-from lowering.schedule.fusion.legality import Cut, Region
+from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
 from lowering.target import Target
 from te.core import dtypes
 from te.core.nodes import Label, Node, reads_data, walk
-from te.index.domains import nominal, nominal_points
+from te.index.domains import estimated, estimated_points
 from te.index.polynomial import Poly
 from te.ir.tensor import Tensor
-from te.transforms.heuristics import joint_evaluations, nominal_size, work
+from te.transforms.heuristics import estimated_size, joint_evaluations, work
 
 _SIZES = sorted({m << e for m in (2, 3) for e in range(16)} | {1})
 _PLENTY, _TYPICAL = 1 << 24, 1 << 26  # instructions that a region of unknown size is taken to have
@@ -39,7 +39,7 @@ _UNSURE = 0.05  # more cost for each doubling of a large block, as there may be 
 _MOST_COPIES = 8  # of a tensor whose size is unknown
 
 
-class Blocking(NamedTuple):
+class Tiling(NamedTuple):
     """`copies` of each summed tensor let blocks run in parallel."""
 
     cycles: float
@@ -64,10 +64,10 @@ def _movers(index: tuple[Node, ...]) -> set[Label]:
     return {label for atom in atoms for label in mentions(atom)}
 
 
-def summary(cut: Cut) -> Summary:
+def summary(cut: TiledAxis) -> Summary:
     if cut not in _summaries:
         nest, times = cut.nest, cut.nest.time_axes
-        touched = {w.tensor: float(nominal_points(times + w.axes)) for w in nest.writes}
+        touched = {w.tensor: float(estimated_points(times + w.axes)) for w in nest.writes}
         for node, count in joint_evaluations(nest.writes, times).items():
             if node.op == "load":
                 touched[node.data] = touched.get(node.data, 0) + count
@@ -76,16 +76,16 @@ def summary(cut: Cut) -> Summary:
         movers = [_movers(index) for _, index in cut.places]
         moves = {a: [a.data in labels for labels in movers] for a in loops}
         peers = [a for a in loops if a is not cut.axis and moves[a] == moves[cut.axis]]
-        reused = sum(touched.get(t, 0) >= _REUSE * nominal_size(t) for t in nest.reads)
-        room = math.inf if all(moves[cut.axis]) else max(nominal_points(peers), 1)
+        reused = sum(touched.get(t, 0) >= _REUSE * estimated_size(t) for t in nest.reads)
+        room = math.inf if all(moves[cut.axis]) else max(estimated_points(peers), 1)
         tiled = room if reused > 1 else None
         _summaries[cut] = Summary(
-            work(nest.writes, times), nominal_points(times), touched, symbolic, tiled
+            work(nest.writes, times), estimated_points(times), touched, symbolic, tiled
         )
     return _summaries[cut]
 
 
-_summaries: weakref.WeakKeyDictionary[Cut, Summary] = weakref.WeakKeyDictionary()
+_summaries: weakref.WeakKeyDictionary[TiledAxis, Summary] = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -101,19 +101,19 @@ class _Stream:
     passes: int = 1  # over it in each block, by the steps of a recurrence
 
 
-def _streams(region: Region, scale: float) -> dict[Tensor, _Stream]:
+def _streams(group: FusionGroup, scale: float) -> dict[Tensor, _Stream]:
     streams: dict[Tensor, _Stream] = {}
-    for cut in region.cuts:
+    for cut in group.cuts:
         timed = {t for t, index in cut.places for at in index if at.free & {*cut.nest.time_axes}}
         for tensor, d in cut.along.items():
             item = dtypes.ITEM_SIZE[tensor.dtype]
             grown = 1 if _is_fixed(tensor) else scale
-            shape = [max(nominal(extent), 1) for extent in tensor.extents]
+            shape = [max(estimated(extent), 1) for extent in tensor.extents]
             step = item * math.prod(shape[d + 1 :]) if d and math.prod(shape[:d]) > 1 else math.inf
             innermost = d is not None and math.prod(shape[d + 1 :]) == 1
-            blank = _Stream(item * nominal_size(tensor) * grown, step, innermost)
+            blank = _Stream(item * estimated_size(tensor) * grown, step, innermost)
             stream = streams.setdefault(tensor, blank)
-            stream.sliced &= d is not None and tensor not in region.summed
+            stream.sliced &= d is not None and tensor not in group.summed
             stream.touched += item * scale * summary(cut).touched.get(tensor, 0)
             stream.users += 1
             stream.passes = max(stream.passes, 1 if tensor in timed else summary(cut).steps)
@@ -127,25 +127,25 @@ def _is_fixed(tensor: Tensor) -> bool:
 class _Model:
     """A region of unknown size is scaled to a typical amount of work."""
 
-    def __init__(self, region: Region, inner: Collection[Tensor], target: Target) -> None:
+    def __init__(self, group: FusionGroup, inner: Collection[Tensor], target: Target) -> None:
         self._inner, self._target = inner, target
-        self._parts = [summary(cut) for cut in region.cuts]
+        self._parts = [summary(cut) for cut in group.cuts]
         total = max(sum(part.work for part in self._parts), 1)
-        least = _FEWEST if region.extent.op == "const" else 1
+        least = _FEWEST if group.extent.op == "const" else 1
         typical = max(_PLENTY / total, min(_TYPICAL / total, 1), least)
         self.scale = typical if any(part.symbolic for part in self._parts) else 1
         self.work = total * self.scale
-        grown = self.scale if region.extent.op != "const" else 1
-        self.rows = max(round(nominal(region.extent) * grown), 1)
-        streams = _streams(region, self.scale)
-        writes = (write for cut in region.cuts for write in cut.nest.writes)
+        grown = self.scale if group.extent.op != "const" else 1
+        self.rows = max(round(estimated(group.extent) * grown), 1)
+        streams = _streams(group, self.scale)
+        writes = (write for cut in group.cuts for write in cut.nest.writes)
         scattered = {write.tensor for write in writes if any(map(reads_data, write.index))}
         self.summed_bytes = sum(
             streams[t].size * (_REVISITED if t in scattered and not _is_fixed(t) else 1)
-            for t in region.summed
+            for t in group.summed
         )
-        dense = (t for t in region.summed if t not in scattered and region.extent.op != "const")
-        self._per_block = _WIDENING * sum(map(nominal_size, dense)) + _UNHINTED * bool(scattered)
+        dense = (t for t in group.summed if t not in scattered and group.extent.op != "const")
+        self._per_block = _WIDENING * sum(map(estimated_size, dense)) + _UNHINTED * bool(scattered)
         self._sliced = {tensor: s for tensor, s in streams.items() if s.sliced}
         self._shared = [s for s in streams.values() if not s.sliced]
         self._resident = sum(min(s.size, s.touched) for s in self._shared)
@@ -182,28 +182,28 @@ class _Model:
         return cycles * (_RAGGED if self.rows % size else 1)
 
 
-def best_blocking(region: Region, inner: Collection[Tensor], target: Target) -> Blocking:
+def best_tiling(group: FusionGroup, inner: Collection[Tensor], target: Target) -> Tiling:
     """`inner` are the tensors that nothing outside the region needs."""
-    model, cores = _Model(region, inner, target), target.cores
+    model, cores = _Model(group, inner, target), target.cores
     rows, threaded = model.rows, cores > 1 and model.work >= target.least_parallel_work
-    known = all(map(_is_fixed, region.summed))
+    known = all(map(_is_fixed, group.summed))
     counts = [cores, 2 * cores, 4 * cores] if known else [min(cores, _MOST_COPIES)]
     options = []
-    even_share = [math.ceil(rows / cores)] if region.extent.op == "const" else []
+    even_share = [math.ceil(rows / cores)] if group.extent.op == "const" else []
     for size in {*(size for size in _SIZES if size < rows), rows, *even_share}:
         cycles, blocks = model.serial_cycles(size), math.ceil(rows / size)
-        options.append(Blocking(cycles / model.scale, size))
-        for copies in {min(count, blocks) for count in counts} if region.summed else {blocks}:
+        options.append(Tiling(cycles / model.scale, size))
+        for copies in {min(count, blocks) for count in counts} if group.summed else {blocks}:
             if threaded and copies > 1:
                 turns = math.ceil(copies / cores) + _LATE
                 share = min(turns * math.ceil(blocks / copies) * size / rows, 1)
                 extra = 3 * copies * model.summed_bytes * _FAR / cores + _LAUNCH
-                options.append(Blocking((cycles * share + extra) / model.scale, size, True, copies))
+                options.append(Tiling((cycles * share + extra) / model.scale, size, True, copies))
 
-    def rank(option: Blocking) -> tuple[bool, float, Blocking]:
+    def rank(option: Tiling) -> tuple[bool, float, Tiling]:
         excess = model.work * option.size / rows / max(target.least_parallel_work, 1)
         doublings = math.log2(min(max(excess, 1), option.size))
-        unsure = _UNSURE * doublings * (region.extent.op != "const")
+        unsure = _UNSURE * doublings * (group.extent.op != "const")
         eager = target.least_parallel_work == 0
         return eager and not option.parallel, option.cycles * (1 + unsure), option
 

@@ -11,15 +11,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 
-from lowering.ir.schedule_tree import Item, Loop, with_time_loops
-from lowering.schedule.fusion.cost_model import Blocking, best_blocking, summary
-from lowering.schedule.fusion.group_tiling import Blocks
-from lowering.schedule.fusion.legality import Cut, Region, cuts_of
+from lowering.ir.schedule_tree import Loop, ScheduleNode, nest_time_loops
+from lowering.schedule.fusion.cost_model import Tiling, best_tiling, summary
+from lowering.schedule.fusion.group_tiling import TiledGroup
+from lowering.schedule.fusion.legality import FusionGroup, TiledAxis, cuts_of
 from lowering.schedule.utils.reduction_forms import is_fill
 from lowering.target import Target
 from te.core.nodes import FALSE, TRUE, Extent, Node, as_node, const, reads_data, walk
 from te.core.primitives import apply, cast
-from te.index.domains import length, nominal, nominal_length, nominal_points
+from te.index.domains import estimated, estimated_length, estimated_points, length
 from te.ir.stages import Nest, RoutineCall, Stage
 from te.ir.tensor import Tensor
 
@@ -38,7 +38,7 @@ class _Unit:
     fills: list[Nest]
 
     @cached_property
-    def options(self) -> list[list[Cut]]:
+    def options(self) -> list[list[TiledAxis]]:
         return [cuts_of(stage) for stage in self.stages]
 
     @cached_property
@@ -68,48 +68,46 @@ class Fuser:
     def __init__(self, target: Target) -> None:
         self._target = target
 
-    def fused(self, stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Item]:
+    def fuse_and_tile(
+        self, stages: Sequence[Stage], results: Sequence[Tensor]
+    ) -> list[ScheduleNode]:
         waiting = _units(stages)
         self._users = Counter([*results, *(t for unit in waiting for t in unit.tensors)])
         self._alone: dict[_Unit, float] = {}
-        items: list[Item] = []
+        items: list[ScheduleNode] = []
         while waiting:
-            region, members = self._best_region(waiting[:_FARTHEST])
-            blocking = self._blocking(region, members) if region else None
-            if (
-                region
-                and blocking
-                and (blocking.parallel or blocking.size < nominal(region.extent))
-            ):
+            group, members = self._best_group(waiting[:_FARTHEST])
+            tiling = self._tiling(group, members) if group else None
+            if group and tiling and (tiling.parallel or tiling.size < estimated(group.extent)):
                 fills = [fill for unit in members for fill in unit.fills]
-                blocks = Blocks(region, blocking, self._inner(region, members), fills)
-                parallel = self._is_worth_threads(region) if blocking.parallel else None
-                items += blocks.items(parallel, self.alone, self._target.l2_bytes // 4)
+                blocks = TiledGroup(group, tiling, self._inner(group, members), fills)
+                parallel = self._is_worth_threads(group) if tiling.parallel else None
+                items += blocks.items(parallel, self.parallelise_nest, self._target.l2_bytes // 4)
             else:
                 members = waiting[:1]
                 items += self._uncut(members[0])
             waiting = [unit for unit in waiting if unit not in members]
         return items
 
-    def alone(self, nest: Nest) -> list[Item]:
+    def parallelise_nest(self, nest: Nest) -> list[ScheduleNode]:
         """One nest, on several threads if that pays."""
-        return Fuser(self._target).fused([nest], nest.reads + nest.outputs)
+        return Fuser(self._target).fuse_and_tile([nest], nest.reads + nest.outputs)
 
-    def _uncut(self, unit: _Unit) -> list[Item]:
-        def each(item: Item) -> list[Item]:
+    def _uncut(self, unit: _Unit) -> list[ScheduleNode]:
+        def each(item: ScheduleNode) -> list[ScheduleNode]:
             if isinstance(item, Loop):
                 return [replace(item, body=tuple(x for inner in item.body for x in each(inner)))]
-            return self.alone(item) if isinstance(item, Nest) else [item]
+            return self.parallelise_nest(item) if isinstance(item, Nest) else [item]
 
-        items = [part for fill in unit.fills for part in self.alone(fill)]
+        items = [part for fill in unit.fills for part in self.parallelise_nest(fill)]
         first = unit.stages[0]
         if not first.clocks:
             return [*items, self._rows(first) if isinstance(first, RoutineCall) else first]
-        return items + each(with_time_loops(unit.stages)[0])
+        return items + each(nest_time_loops(unit.stages)[0])
 
-    def _rows(self, call: RoutineCall) -> Item:
+    def _rows(self, call: RoutineCall) -> ScheduleNode:
         """Share the calls of a routine among threads."""
-        axis = max(call.axes, key=nominal_length, default=None)
+        axis = max(call.axes, key=estimated_length, default=None)
         if axis is None or self._target.cores == 1:
             return call
         enough = self._is_enough([(_ROUTINE_WORK, call.operands[0].data.extents)])
@@ -126,17 +124,17 @@ class Fuser:
             )
         return apply("le", const(self._target.least_parallel_work, "float64"), total)
 
-    def _inner(self, region: Region, members: Sequence[_Unit]) -> list[Tensor]:
+    def _inner(self, group: FusionGroup, members: Sequence[_Unit]) -> list[Tensor]:
         uses = Counter(tensor for unit in members for tensor in unit.tensors)
-        return [tensor for tensor in region.owned if uses[tensor] == self._users[tensor]]
+        return [tensor for tensor in group.owned if uses[tensor] == self._users[tensor]]
 
-    def _blocking(self, region: Region, members: Sequence[_Unit]) -> Blocking:
-        return best_blocking(region, self._inner(region, members), self._target)
+    def _tiling(self, group: FusionGroup, members: Sequence[_Unit]) -> Tiling:
+        return best_tiling(group, self._inner(group, members), self._target)
 
     def _cycles_alone(self, unit: _Unit) -> float:
         if unit not in self._alone:
-            regions = Region().extensions(unit.options)
-            self._alone[unit] = min((self._blocking(r, [unit]).cycles for r in regions), default=0)
+            groups = FusionGroup().extensions(unit.options)
+            self._alone[unit] = min((self._tiling(r, [unit]).cycles for r in groups), default=0)
         return self._alone[unit]
 
     def _is_small(self, unit: _Unit) -> bool:
@@ -144,45 +142,45 @@ class Fuser:
         little = sum(part.work for part in parts) < self._target.least_parallel_work / 16
         return little and not any(part.symbolic for part in parts)
 
-    def _best_region(self, units: Sequence[_Unit]) -> tuple[Region | None, list[_Unit]]:
-        best: tuple[float, Region | None, list[_Unit]] = (-math.inf, None, [])
+    def _best_group(self, units: Sequence[_Unit]) -> tuple[FusionGroup | None, list[_Unit]]:
+        best: tuple[float, FusionGroup | None, list[_Unit]] = (-math.inf, None, [])
         if not self._is_small(units[0]):
-            seeds = Region().extensions(units[0].options)
+            seeds = FusionGroup().extensions(units[0].options)
             for seed, tolerance in itertools.product(seeds, _TOLERANCES):
-                saving, region, members = self._grown(seed, units, tolerance)
+                saving, group, members = self._grown(seed, units, tolerance)
                 if saving > best[0]:
-                    best = saving, region, members
+                    best = saving, group, members
         return best[1:]
 
     def _grown(
-        self, region: Region, units: Sequence[_Unit], tolerance: float
-    ) -> tuple[float, Region, list[_Unit]]:
+        self, group: FusionGroup, units: Sequence[_Unit], tolerance: float
+    ) -> tuple[float, FusionGroup, list[_Unit]]:
         """Add each later unit that gains by it. One that is left out holds back what needs it."""
         members, held = [units[0]], set[Tensor]()
-        cycles = self._blocking(region, members).cycles
+        cycles = self._tiling(group, members).cycles
         for unit in units[1:]:
             options = []
-            if held.isdisjoint(unit.tensors) and len(region.cuts) < _MOST_STAGES:
-                wider = region.extensions(unit.options)
-                options = [(self._blocking(r, [*members, unit]).cycles, r) for r in wider]
-            together, wider_region = min(options, key=lambda o: o[0], default=(math.inf, region))
+            if held.isdisjoint(unit.tensors) and len(group.cuts) < _MOST_STAGES:
+                wider = group.extensions(unit.options)
+                options = [(self._tiling(r, [*members, unit]).cycles, r) for r in wider]
+            together, wider_group = min(options, key=lambda o: o[0], default=(math.inf, group))
             alone = self._cycles_alone(unit) if options else 0
             if together <= max((cycles + alone) * tolerance, cycles * (1 + _SLIGHT)):
-                cycles, region = together, wider_region
+                cycles, group = together, wider_group
                 members.append(unit)
             else:
                 held |= unit.outputs
-        return sum(map(self._cycles_alone, members)) - cycles, region, members
+        return sum(map(self._cycles_alone, members)) - cycles, group, members
 
-    def _is_worth_threads(self, region: Region) -> Node:
+    def _is_worth_threads(self, group: FusionGroup) -> Node:
         """The condition, in the sizes, under which the region has enough work."""
-        if not any(summary(cut).symbolic for cut in region.cuts):
+        if not any(summary(cut).symbolic for cut in group.cuts):
             return TRUE
         parts = []
-        for cut in region.cuts:
+        for cut in group.cuts:
             axes = _deepest_loops(cut.nest)
             sized = [a for a in axes if len(a.free) == 1 and not any(map(reads_data, a.args))]
-            parts.append((summary(cut).work / max(nominal_points(sized), 1), map(length, sized)))
+            parts.append((summary(cut).work / max(estimated_points(sized), 1), map(length, sized)))
         return self._is_enough(parts)
 
 
@@ -190,7 +188,7 @@ def _deepest_loops(nest: Nest) -> list[Node]:
     """The variables of the value that is computed most often."""
     inner = max(
         (node.free for node in walk(nest.nodes())),
-        key=lambda f: nominal_points(list(f)),
+        key=lambda f: estimated_points(list(f)),
         default=(),
     )
     ordered = [node for node in walk([*nest.time_axes, *nest.nodes()]) if node.op == "var"]

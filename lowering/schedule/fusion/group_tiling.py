@@ -10,10 +10,10 @@ copies are combined in order. So no result depends on the number of threads.
 
 from collections.abc import Callable
 
-from lowering.ir.schedule_tree import Item, Loop, with_time_loops
-from lowering.schedule.fusion.cache_values import Keeper
-from lowering.schedule.fusion.cost_model import Blocking
-from lowering.schedule.fusion.legality import Cut, Region
+from lowering.ir.schedule_tree import Loop, ScheduleNode, nest_time_loops
+from lowering.schedule.fusion.cache_values import ValueCache
+from lowering.schedule.fusion.cost_model import Tiling
+from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
 from lowering.schedule.utils.loop_transforms import in_block
 from te.core import dtypes
 from te.core.nodes import TRUE, Node, const, load, reads_data, variable
@@ -27,63 +27,65 @@ from te.ir.tensor import Tensor
 _FEWEST_ROWS = 32  # of a block that repays a subtotal
 
 
-class Blocks:
+class TiledGroup:
     """`inner` tensors are needed by nothing else, so each thread keeps only a block of them."""
 
     def __init__(
         self,
-        region: Region,
-        blocking: Blocking,
+        group: FusionGroup,
+        tiling: Tiling,
         inner: list[Tensor],
         fills: list[Nest],
     ) -> None:
-        self._region, self._blocking = region, blocking
-        own = [cut.fill for cut in region.cuts if cut.fill]
+        self._group, self._tiling = group, tiling
+        own = [cut.fill for cut in group.cuts if cut.fill]
         self._fills = {fill.outputs[0]: fill for fill in fills + own}
-        blocks = ceil_quotient(region.extent, blocking.size)
+        blocks = ceil_quotient(group.extent, tiling.size)
         self._copies: dict[Tensor, Tensor] = {}
         self._loops = [simplify(variable("block", 0, normal(blocks), "block"))]
         number = Poly.of(self._loops[0])
-        if blocking.parallel and region.summed:
-            chunk = variable("chunk", 0, blocking.copies, "block")
-            turns = normal(ceil_quotient(blocks - chunk, blocking.copies))
+        if tiling.parallel and group.summed:
+            chunk = variable("chunk", 0, tiling.copies, "block")
+            turns = normal(ceil_quotient(blocks - chunk, tiling.copies))
             turn = simplify(variable("turn", 0, turns, "block"))
-            self._loops, number = [chunk, turn], Poly.of(turn) * blocking.copies + chunk
-            for tensor in region.summed:
+            self._loops, number = [chunk, turn], Poly.of(turn) * tiling.copies + chunk
+            for tensor in group.summed:
                 shape, dtype = (
-                    [const(blocking.copies), *tensor.extents],
+                    [const(tiling.copies), *tensor.extents],
                     dtypes.computed_as(tensor.dtype),
                 )
                 self._copies[tensor] = Tensor(f"{tensor.name}_parts", shape, dtype)
-        self._subtotals = {t: t.like(f"{t.name}_block") for t in self._copies if self._is_busy(t)}
-        self._start = number * blocking.size
+        self._subtotals = {
+            t: t.like(f"{t.name}_block") for t in self._copies if self._needs_tile_accumulator(t)
+        }
+        self._start = number * tiling.size
         self._slices: dict[Tensor, Tensor] = {}
         for tensor in inner:
             if tensor not in self._fills or self._fill_cut(tensor):
                 shape = list(tensor.extents)
-                shape[region.owned[tensor]] = const(blocking.size)
+                shape[group.owned[tensor]] = const(tiling.size)
                 self._slices[tensor] = Tensor(tensor.name, shape, tensor.dtype, tensor.axis_names)
 
-    def _is_busy(self, tensor: Tensor) -> bool:
+    def _needs_tile_accumulator(self, tensor: Tensor) -> bool:
         """Whether an inner loop adds to it more often than float32 can bear, but not in one block.
 
         Each block then has a subtotal, which keeps float64 out of that loop.
         """
-        (size, copies), region = (self._blocking.size, self._blocking.copies), self._region
-        nests = [cut.nest for cut in region.cuts if tensor in cut.nest.outputs]
+        (size, copies), group = (self._tiling.size, self._tiling.copies), self._group
+        nests = [cut.nest for cut in group.cuts if tensor in cut.nest.outputs]
         writes = [write for nest in nests for write in nest.writes]
         shared = len(writes) > len(nests) and not any(nest.clocks for nest in nests)
         regular = shared and not any(reads_data(at) for write in writes for at in write.index)
-        long = value_range(region.extent)[1] > copies * LONGEST_FLOAT32_SUM
-        summed = (tensor.dtype, region.summed[tensor]) == ("float32", "sum")
+        long = value_range(group.extent)[1] > copies * LONGEST_FLOAT32_SUM
+        summed = (tensor.dtype, group.summed[tensor]) == ("float32", "sum")
         return summed and regular and long and _FEWEST_ROWS <= size <= LONGEST_FLOAT32_SUM
 
-    def _fill_cut(self, tensor: Tensor) -> Cut | None:
-        d, fill = self._region.owned.get(tensor), self._fills[tensor]
-        if d is None or self._region.spans(tensor.extents[d]) is not self._region.extent:
+    def _fill_cut(self, tensor: Tensor) -> TiledAxis | None:
+        d, fill = self._group.owned.get(tensor), self._fills[tensor]
+        if d is None or self._group.spans(tensor.extents[d]) is not self._group.extent:
             return None
         whole = assign(tensor, lambda _: fill.writes[0].value)
-        return Cut(whole, whole.trunk[d])
+        return TiledAxis(whole, whole.shared_loops[d])
 
     def _place(self, tensor: Tensor, index: tuple[Node, ...]) -> Place:
         if tensor in self._subtotals:
@@ -92,16 +94,16 @@ class Blocks:
             return self._copies[tensor], (self._loops[0], *index)
         if tensor not in self._slices:
             return tensor, index
-        d = self._region.owned[tensor]
+        d = self._group.owned[tensor]
         row = normal(Poly.of(index[d]) - self._start)
         return self._slices[tensor], (*index[:d], row, *index[d + 1 :])
 
-    def _in_block(self, cut: Cut) -> Nest:
-        return in_block(cut.nest, cut.axis, self._start, self._blocking.size).retarget(self._place)
+    def _in_block(self, cut: TiledAxis) -> Nest:
+        return in_block(cut.nest, cut.axis, self._start, self._tiling.size).retarget(self._place)
 
     def items(
-        self, parallel: Node | None, alone: Callable[[Nest], list[Item]], room: int
-    ) -> list[Item]:
+        self, parallel: Node | None, alone: Callable[[Nest], list[ScheduleNode]], room: int
+    ) -> list[ScheduleNode]:
         """`alone` schedules a nest outside the loop. Kept values may take `room` bytes."""
         before, cuts = [], []
         for tensor, fill in self._fills.items():
@@ -109,9 +111,9 @@ class Blocks:
                 cuts.append(cut)
             elif tensor not in self._copies:
                 before += alone(fill)
-        keeper = Keeper(self._loops, room)
-        nests = keeper.nests([self._in_block(cut) for cut in (*cuts, *self._region.cuts)])
-        body = with_time_loops(nests)
+        cache = ValueCache(self._loops, room)
+        nests = cache.nests([self._in_block(cut) for cut in (*cuts, *self._group.cuts)])
+        body = nest_time_loops(nests)
         for tensor, subtotal in self._subtotals.items():
             axes, copy = axes_for(tensor), self._copies[tensor]
             zero = Write(subtotal, axes, axes, identity("sum", subtotal.dtype))
@@ -119,19 +121,19 @@ class Blocks:
             body = [Nest((zero,)), *body, Nest((flush,))]
         if self._copies:
             body = [*map(self._start_copy, self._copies), Loop(self._loops[1], tuple(body))]
-        scratch = (*self._slices.values(), *self._subtotals.values(), *keeper.tensors)
+        scratch = (*self._slices.values(), *self._subtotals.values(), *cache.tensors)
         loop = Loop(self._loops[0], tuple(body), False, parallel, scratch)
         after = [item for t in self._copies for item in alone(self._combined(t))]
         return [*before, loop, *after]
 
     def _start_copy(self, tensor: Tensor) -> Nest:
         copy, axes = self._copies[tensor], axes_for(tensor)
-        start = identity(self._region.summed[tensor], copy.dtype)
+        start = identity(self._group.summed[tensor], copy.dtype)
         return Nest((Write(copy, axes, (self._loops[0], *axes), start),))
 
     def _combined(self, tensor: Tensor) -> Nest:
-        kind, axes, fill = self._region.summed[tensor], axes_for(tensor), self._fills.get(tensor)
-        chunk = variable("chunk", 0, self._blocking.copies, role="reduce")
+        kind, axes, fill = self._group.summed[tensor], axes_for(tensor), self._fills.get(tensor)
+        chunk = variable("chunk", 0, self._tiling.copies, role="reduce")
         # An ordered reduction is never cut again.
         part = load(self._copies[tensor], (chunk, *axes))
         value = Reduction(Fold(kind, ordered=True), (chunk,), (part,)).node()

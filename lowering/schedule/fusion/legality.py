@@ -21,7 +21,7 @@ _MOST_OVERHANG = 8  # by which the axes of stages in one region may differ in le
 
 
 @dataclass(frozen=True, eq=False)
-class Cut:
+class TiledAxis:
     """A nest with the axis to cut it along. `fill` starts a reduction that the cut divides."""
 
     nest: Nest
@@ -51,12 +51,15 @@ class Cut:
         return all(m and all(a.op == "var" and a.data.role == "block" for a in m) for m in parts)
 
 
-def cuts_of(stage: Stage) -> list[Cut]:
+def cuts_of(stage: Stage) -> list[TiledAxis]:
     if not isinstance(stage, Nest) or isinstance(stage.outputs[0], Fault):
         return []
-    cuts = [Cut(stage, axis) for axis in stage.trunk]
+    cuts = [TiledAxis(stage, axis) for axis in stage.shared_loops]
     if (flat := accumulating(stage)) and _covers_its_tensor(stage.writes[0]):
-        cuts += [Cut(flat[1], axis, flat[0]) for axis in flat[1].trunk[len(stage.trunk) :]]
+        cuts += [
+            TiledAxis(flat[1], axis, flat[0])
+            for axis in flat[1].shared_loops[len(stage.shared_loops) :]
+        ]
     return [cut for cut in cuts if cut.axis.args[0] is ZERO and len(cut.axis.free) == 1]
 
 
@@ -67,10 +70,10 @@ def _covers_its_tensor(write: Write) -> bool:
 
 
 @dataclass(frozen=True)
-class Region:
+class FusionGroup:
     """`owned` has the dimension that is sliced, and `summed` how the blocks' parts combine."""
 
-    cuts: tuple[Cut, ...] = ()
+    cuts: tuple[TiledAxis, ...] = ()
     extent: Node = ZERO
     owned: dict[Tensor, int] = field(default_factory=dict)
     summed: dict[Tensor, str] = field(default_factory=dict)
@@ -82,7 +85,7 @@ class Region:
             return extent
         return self.extent if overhang is not None and -_MOST_OVERHANG <= overhang < 0 else None
 
-    def plus(self, cut: Cut) -> Region | None:
+    def plus(self, cut: TiledAxis) -> FusionGroup | None:
         extent, owned, summed = self.spans(cut.axis.args[1]), dict(self.owned), dict(self.summed)
         if extent is None:
             return None
@@ -104,22 +107,22 @@ class Region:
                     return None
                 if tensor in summed and tensor in other.nest.reads:
                     return None
-        return Region(cuts, extent, owned, summed)
+        return FusionGroup(cuts, extent, owned, summed)
 
-    def affinity(self, cut: Cut) -> int:
+    def affinity(self, cut: TiledAxis) -> int:
         """How many tensors the cut moves along in step with the region."""
         return sum(
             d is not None and any(other.along.get(tensor) == d for other in self.cuts)
             for tensor, d in cut.along.items()
         )
 
-    def extensions(self, options: Sequence[Sequence[Cut]]) -> Iterator[Region]:
+    def extensions(self, options: Sequence[Sequence[TiledAxis]]) -> Iterator[FusionGroup]:
         """The ways to add a stage, or all those of a recurrence, given the cuts of each."""
         for first in options[0]:
-            region = self.plus(first)
+            group = self.plus(first)
             for cuts in options[1:]:
-                if region is not None:
-                    ranked = sorted(cuts, key=region.affinity, reverse=True)
-                    region = next(filter(None, map(region.plus, ranked)), None)
-            if region and (not self.cuts or any(map(self.affinity, region.cuts[len(self.cuts) :]))):
-                yield region
+                if group is not None:
+                    ranked = sorted(cuts, key=group.affinity, reverse=True)
+                    group = next(filter(None, map(group.plus, ranked)), None)
+            if group and (not self.cuts or any(map(self.affinity, group.cuts[len(self.cuts) :]))):
+                yield group

@@ -10,10 +10,10 @@ Each step would otherwise touch a cache line of every row. A few rows hide each 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lowering.ir.schedule_tree import Item, Loop
-from lowering.schedule.fusion.legality import Cut, Region
+from lowering.ir.schedule_tree import Loop, ScheduleNode
+from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
 from lowering.schedule.precision.blocked_sums import most_steps
-from lowering.schedule.utils.loop_transforms import in_block, without_unit_axes
+from lowering.schedule.utils.loop_transforms import drop_unit_loops, in_block
 from te.core.nodes import ZERO, variable
 from te.index.polynomial import Poly
 from te.index.simplify import ceil_quotient, normal, simplify
@@ -23,15 +23,15 @@ from te.transforms.inline import has_reduction
 _ROWS = 4
 
 
-def with_rows_outside(items: Sequence[Item]) -> list[Item]:
+def interchange_rows(items: Sequence[ScheduleNode]) -> list[ScheduleNode]:
     return [_loop(item) if isinstance(item, Loop) else item for item in items]
 
 
 def _loop(loop: Loop) -> Loop:
-    nests = [without_unit_axes(item) for item in loop.body if isinstance(item, Nest)]
+    nests = [drop_unit_loops(item) for item in loop.body if isinstance(item, Nest)]
     if len(nests) == len(loop.body) and _walks_columns(loop, nests):
         return _by_rows(loop, nests)
-    return replace(loop, body=tuple(with_rows_outside(loop.body)))
+    return replace(loop, body=tuple(interchange_rows(loop.body)))
 
 
 def _walks_columns(loop: Loop, nests: Sequence[Nest]) -> bool:
@@ -47,19 +47,21 @@ def _walks_columns(loop: Loop, nests: Sequence[Nest]) -> bool:
 def _by_rows(loop: Loop, nests: Sequence[Nest]) -> Loop:
     options = [
         [
-            Cut(n, axis)
-            for axis in n.trunk
-            if axis.args[0] is ZERO and axis.free.isdisjoint({loop.axis, *n.trunk} - {axis})
+            TiledAxis(n, axis)
+            for axis in n.shared_loops
+            if axis.args[0] is ZERO and axis.free.isdisjoint({loop.axis, *n.shared_loops} - {axis})
         ]
         for n in nests
     ]
-    region = next((r for r in Region().extensions(options) if not r.summed), None)
-    last = all(len(nest.trunk) == 1 for nest in nests)
-    if region is None or (last and most_steps(region.cuts[0].axis) <= _ROWS):
+    group = next((r for r in FusionGroup().extensions(options) if not r.summed), None)
+    last = all(len(nest.shared_loops) == 1 for nest in nests)
+    if group is None or (last and most_steps(group.cuts[0].axis) <= _ROWS):
         return loop
     size = _ROWS if last else 1
-    block = simplify(variable("rows", 0, normal(ceil_quotient(region.extent, size)), "block"))
-    body = [in_block(cut.nest, cut.axis, Poly.of(block) * size, size) for cut in region.cuts]
+    block = simplify(variable("rows", 0, normal(ceil_quotient(group.extent, size)), "block"))
+    body = [in_block(cut.nest, cut.axis, Poly.of(block) * size, size) for cut in group.cuts]
     inner = replace(loop, body=tuple(body))
-    shrunk = sum(len(nest.trunk) for nest in body) < sum(len(nest.trunk) for nest in nests)
+    shrunk = sum(len(nest.shared_loops) for nest in body) < sum(
+        len(nest.shared_loops) for nest in nests
+    )
     return Loop(block, (_by_rows(inner, body) if shrunk else inner,))

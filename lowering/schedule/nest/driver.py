@@ -6,25 +6,25 @@ from dataclasses import dataclass, field, replace
 
 from lowering.checks import Fault
 from lowering.ir.loops import storage
-from lowering.ir.schedule_tree import Final, Item, Loop, stages_in
+from lowering.ir.schedule_tree import Loop, ScheduledNest, ScheduleNode, stages_in
 from lowering.ir.variables import Renamer
-from lowering.schedule.nest.pack import Packed, Window, window_of, with_packed
-from lowering.schedule.nest.shuffles import with_transposes, with_zipped_writes
-from lowering.schedule.nest.split_reductions import in_blocks
-from lowering.schedule.nest.unswitch import with_guards_outside
-from lowering.schedule.nest.vectorise import Tiler
-from lowering.schedule.precision.blocked_sums import with_sums_in_runs
-from lowering.schedule.search.features import Sketch, typical_steps
+from lowering.schedule.nest.pack import Packed, Window, pack_operands, window_of
+from lowering.schedule.nest.shuffles import interleave_stores, transpose_loads
+from lowering.schedule.nest.split_reductions import split_reduction
+from lowering.schedule.nest.unswitch import unswitch_guards
+from lowering.schedule.nest.vectorise import Vectoriser
+from lowering.schedule.precision.blocked_sums import block_long_sums
+from lowering.schedule.search.features import NestFeatures, typical_steps
 from lowering.schedule.search.plan import Pattern
 from lowering.schedule.search.search import best_plan
 from lowering.schedule.utils.loop_transforms import (
-    by_phase,
-    with_axes_joined,
-    with_flat_reads,
-    with_tiny_loops_unrolled,
-    without_unit_axes,
+    collapse_loops,
+    drop_unit_loops,
+    linearise_loads,
+    split_by_stride,
+    unroll_small_loops,
 )
-from lowering.schedule.utils.reduction_forms import with_inner_reduction
+from lowering.schedule.utils.reduction_forms import accumulate_in_registers
 from lowering.target import Target
 from te.core.nodes import walk
 from te.ir.printer import stage_lines
@@ -34,10 +34,10 @@ from te.ir.tensor import Tensor
 _LARGEST_VECTOR_BODY = 3000  # nodes; more would take minutes to compile
 
 
-def as_written(nest: Nest) -> Final:
+def unscheduled(nest: Nest) -> ScheduledNest:
     fault = isinstance(nest.outputs[0], Fault)
     comment = ("An index check.",) if fault else tuple(stage_lines(nest))
-    return Final(with_sums_in_runs(nest.map(Renamer())), comment)
+    return ScheduledNest(block_long_sums(nest.map(Renamer())), comment)
 
 
 @dataclass
@@ -68,57 +68,59 @@ class _Level:
         return window.combine == "set" or len(users) > bool(window.combine)
 
 
-class Planner:
+class NestScheduler:
     """`threaded` shares out a nest that lies in no loop."""
 
-    def __init__(self, target: Target, threaded: Callable[[Nest], list[Item]]) -> None:
+    def __init__(self, target: Target, threaded: Callable[[Nest], list[ScheduleNode]]) -> None:
         self._target, self._threaded = target, threaded
         self._levels: list[_Level] = []
 
-    def settled(self, items: Sequence[Item], pack: bool = True) -> list[Item]:
-        result: list[Item] = []
+    def schedule_nests(
+        self, items: Sequence[ScheduleNode], pack: bool = True
+    ) -> list[ScheduleNode]:
+        result: list[ScheduleNode] = []
         for item in items:
             if isinstance(item, Loop):
                 result += self._loop(item, pack)
             elif isinstance(item, Nest):
-                blocked = in_blocks(item, self._target) if pack else None
+                blocked = split_reduction(item, self._target) if pack else None
                 result += self._blocked(*blocked) if blocked else self._nest(item, pack)
             else:
                 result.append(item)
         return result
 
-    def _blocked(self, before: list[Nest], loop: Loop) -> list[Item]:
-        return [*self.settled(before, pack=False), *self._loop(loop, True)]
+    def _blocked(self, before: list[Nest], loop: Loop) -> list[ScheduleNode]:
+        return [*self.schedule_nests(before, pack=False), *self._loop(loop, True)]
 
-    def _loop(self, loop: Loop, pack: bool) -> list[Item]:
+    def _loop(self, loop: Loop, pack: bool) -> list[ScheduleNode]:
         level = _Level(loop)
         self._levels.append(level)
-        body = self.settled(loop.body, pack)
+        body = self.schedule_nests(loop.body, pack)
         self._levels.pop()
         loop = replace(loop, body=tuple(body), scratch=(*loop.scratch, *level.scratch))
         return self._between(level.copies, loop)
 
-    def _between(self, copies: _Copies, item: Item) -> list[Item]:
+    def _between(self, copies: _Copies, item: ScheduleNode) -> list[ScheduleNode]:
         return [*self._copies(copies.before), item, *self._copies(copies.after)]
 
-    def _copies(self, nests: Sequence[Nest]) -> list[Item]:
+    def _copies(self, nests: Sequence[Nest]) -> list[ScheduleNode]:
         alone = not self._levels
         items = [item for nest in nests for item in (self._threaded(nest) if alone else [nest])]
-        return self.settled(items, pack=False)
+        return self.schedule_nests(items, pack=False)
 
     def _runs(self, depth: int = 0) -> int:
         return math.prod(typical_steps(level.loop.axis) for level in self._levels[depth:])
 
     def _depth(self, window: Window) -> int:
         """How many of the loops stay around a window's copy."""
-        blocking = (k + 1 for k, level in enumerate(self._levels) if level.confines(window))
-        return max(blocking, default=0)
+        tiling = (k + 1 for k, level in enumerate(self._levels) if level.confines(window))
+        return max(tiling, default=0)
 
-    def _windows(self, nest: Nest, sketch: Sketch) -> dict[Pattern, Window]:
+    def _windows(self, nest: Nest, features: NestFeatures) -> dict[Pattern, Window]:
         outer = [level.loop.axis for level in self._levels]
         windows = {}
-        for pattern in dict.fromkeys(access.pattern for access in sketch.accesses):
-            own = [access for access in sketch.accesses if access.pattern == pattern]
+        for pattern in dict.fromkeys(access.pattern for access in features.accesses):
+            own = [access for access in features.accesses if access.pattern == pattern]
             kinds = {access.combine for access in own}
             indices = [index for access in own for index in access.indices]
             if (
@@ -129,30 +131,30 @@ class Planner:
                 windows[pattern] = window
         return windows
 
-    def _nest(self, written: Nest, pack: bool) -> list[Item]:
+    def _nest(self, written: Nest, pack: bool) -> list[ScheduleNode]:
         if (
             isinstance(written.outputs[0], Fault)
             or len(walk(written.nodes())) > _LARGEST_VECTOR_BODY
         ):
-            return [as_written(written)]
-        nest = with_flat_reads(with_inner_reduction(without_unit_axes(written)))
-        nest = with_tiny_loops_unrolled(by_phase(nest))
-        nest = with_axes_joined(nest.map(Renamer())).map(Renamer())
-        sketch = Sketch(nest)
-        points = max(map(sketch.points, sketch.paths)) * self._runs()
-        size = sum(sketch.arithmetic.values()) + len(sketch.accesses)
-        if not sketch.axes or (
-            points * size < self._target.least_vector_work and all(sketch.fixed)
+            return [unscheduled(written)]
+        nest = linearise_loads(accumulate_in_registers(drop_unit_loops(written)))
+        nest = unroll_small_loops(split_by_stride(nest))
+        nest = collapse_loops(nest.map(Renamer())).map(Renamer())
+        features = NestFeatures(nest)
+        points = max(map(features.points, features.paths)) * self._runs()
+        size = sum(features.arithmetic.values()) + len(features.accesses)
+        if not features.axes or (
+            points * size < self._target.least_vector_work and all(features.fixed)
         ):
-            return [as_written(written)]
-        windows = self._windows(nest, sketch) if pack else {}
+            return [unscheduled(written)]
+        windows = self._windows(nest, features) if pack else {}
         depths = {pattern: self._depth(window) for pattern, window in windows.items()}
         lanes = self._target.vector_bytes // 4
         packing = {
             pattern: window.elements * max(lanes / window.run, 1) / self._runs(depths[pattern])
             for pattern, window in windows.items()
         }
-        plan = best_plan(sketch, packing, self._runs(), self._target)
+        plan = best_plan(features, packing, self._runs(), self._target)
         packed = {pattern: Packed(windows[pattern], plan) for pattern in plan.packed}
         places = [*(level.copies for level in self._levels), _Copies()]
         for pattern, copy in packed.items():
@@ -161,9 +163,9 @@ class Planner:
             places[depths[pattern]].after += [after] if after else []
             for outer in self._levels[: depths[pattern]]:
                 outer.scratch += [copy.tensor] if outer.loop.parallel is not None else []
-        tiled = with_sums_in_runs(Tiler(plan).nest(with_packed(nest, packed)))
-        tiled = tiled if self._target.has_masks else with_guards_outside(tiled)
-        final = Final(
-            with_zipped_writes(tiled.map(with_transposes)), (*stage_lines(written), plan.summary())
+        tiled = block_long_sums(Vectoriser(plan).nest(pack_operands(nest, packed)))
+        tiled = tiled if self._target.has_masks else unswitch_guards(tiled)
+        final = ScheduledNest(
+            interleave_stores(tiled.map(transpose_loads)), (*stage_lines(written), plan.summary())
         )
         return self._between(places[-1], final)

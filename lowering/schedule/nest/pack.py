@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lowering.ir.variables import mentions
-from lowering.schedule.search.plan import Pattern, Plan, pattern_of
+from lowering.schedule.search.plan import NestPlan, Pattern, pattern_of
 from te.core.nodes import ZERO, Node, const, load, reads_data, rewrite, variable, walk, with_args
 from te.core.primitives import conjoin
 from te.core.reductions import identity
-from te.index.domains import extreme, nominal
+from te.index.domains import estimated, extreme
 from te.index.polynomial import Poly
 from te.index.ranges import value_range
 from te.index.simplify import (
@@ -50,14 +50,14 @@ class Window:
 
     @property
     def elements(self) -> int:
-        return math.prod(max(nominal(extent), 1) for extent in self.extents)
+        return math.prod(max(estimated(extent), 1) for extent in self.extents)
 
     @property
     def run(self) -> int:
         """How many of its elements lie side by side."""
         count = 1
         for extent, whole in zip(self.extents[::-1], self.tensor.extents[::-1], strict=True):
-            count *= max(nominal(extent), 1)
+            count *= max(estimated(extent), 1)
             if extent is not whole:
                 break
         return count
@@ -121,13 +121,13 @@ class _Part(NamedTuple):
 
 
 class Packed:
-    def __init__(self, window: Window, plan: Plan) -> None:
+    def __init__(self, window: Window, plan: NestPlan) -> None:
         self.window = window
         self._parts = sorted(part for d in range(window.tensor.ndim) for part in self._cut(d, plan))
         shape = [part.extent(window.extents[part.dimension]) for part in self._parts]
         self.tensor = Tensor(f"{window.tensor.name}_packed", shape, window.tensor.dtype)
 
-    def _cut(self, d: int, plan: Plan) -> list[_Part]:
+    def _cut(self, d: int, plan: NestPlan) -> list[_Part]:
         """A written tensor keeps its order, and one with vectors its rows, for a quicker copy."""
         window = self.window
         at, *others = {normal(Poly.of(index[d]) - window.starts[d]) for index in window.indices}
@@ -179,7 +179,7 @@ class Packed:
         return Nest((Write(self.tensor, at, at, identity(combine, tensor.dtype)),)), unpack
 
 
-def with_packed(nest: Nest, packed: dict[Pattern, Packed]) -> Nest:
+def pack_operands(nest: Nest, packed: dict[Pattern, Packed]) -> Nest:
     """Indices that read tensors change as those are packed, so patterns are found beforehand."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:

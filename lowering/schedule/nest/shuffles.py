@@ -14,7 +14,7 @@ from te.index.simplify import normal, simplify_all
 from te.ir.stages import Nest, Write
 
 
-def with_transposes(roots: Sequence[Node]) -> list[Node]:
+def transpose_loads(roots: Sequence[Node]) -> list[Node]:
     groups: dict[tuple[object, ...], dict[int, Node]] = {}
     for node in loads(roots):
         if lane_of(node) and not lane_of(node.args[-1]) and not any(map(reads_data, node.args)):
@@ -39,7 +39,7 @@ def with_transposes(roots: Sequence[Node]) -> list[Node]:
     return rewrite(roots, stop=columns.get) if columns else list(roots)
 
 
-def with_zipped_writes(nest: Nest) -> Nest:
+def interleave_stores(nest: Nest) -> Nest:
     by_place = {(w.tensor, w.axes, w.index, w.combine): w for w in nest.writes if w.index}
     replaced: dict[Write, Write] = {}
     for (tensor, axes, (*leading, last), combine), even in by_place.items():

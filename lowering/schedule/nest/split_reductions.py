@@ -14,7 +14,7 @@ from lowering.schedule.utils.reduction_forms import accumulating
 from lowering.target import Target
 from te.core.nodes import reads_data, variable
 from te.core.reductions import identity
-from te.index.domains import length, nominal_points
+from te.index.domains import estimated_points, length
 from te.index.polynomial import Poly
 from te.index.simplify import ceil_quotient, minimum, normal, simplify
 from te.ir.stages import Nest, Write
@@ -22,7 +22,7 @@ from te.ir.stages import Nest, Write
 _LEAST_REUSE = 16
 
 
-def in_blocks(nest: Nest, target: Target) -> tuple[list[Nest], Loop] | None:
+def split_reduction(nest: Nest, target: Target) -> tuple[list[Nest], Loop] | None:
     """The fill, if one is needed, and the loop over blocks."""
     first, before = nest.writes[0], []
     if flat := accumulating(nest):
@@ -36,7 +36,7 @@ def in_blocks(nest: Nest, target: Target) -> tuple[list[Nest], Loop] | None:
     kept = [axis for axis in write.axes if axis in moving]
     summed = [axis for axis in write.axes if axis not in moving]
     operands = [node for node in nest.loads if not node.free.isdisjoint(summed)]
-    reuses = [nominal_points([a for a in kept if a not in node.free]) for node in operands]
+    reuses = [estimated_points([a for a in kept if a not in node.free]) for node in operands]
     steps = [most_steps(axis) for axis in summed]
     if min(reuses, default=0) < _LEAST_REUSE or math.prod(steps) <= 2 * target.longest_reduction:
         return None

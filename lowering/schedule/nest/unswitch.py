@@ -21,7 +21,7 @@ from te.ir.stages import Nest
 FEWEST_UNGUARDED_STEPS = 8  # that repay a second total
 
 
-def with_guards_outside(nest: Nest) -> Nest:
+def unswitch_guards(nest: Nest) -> Nest:
     shared: dict[tuple[Node, ...], set[Node]] = {}  # scalar tests that become one branch anyway
     for parts in map(Reduction.of, filter(_may_regroup, walk(nest.nodes()))):
         scalar = {test for test in conjuncts(parts.guard) if not lane_of(test)}

@@ -14,7 +14,7 @@ from functools import partial, reduce
 
 from lowering.ir.loops import lane_of, lane_variable
 from lowering.ir.variables import nesting
-from lowering.schedule.search.plan import Plan
+from lowering.schedule.search.plan import NestPlan
 from lowering.schedule.utils.peeling import (
     WIDEST_WINDOW,
     Piece,
@@ -33,14 +33,14 @@ from te.index.simplify import nonnegative, normal, simplify
 from te.ir.stages import Nest, Write
 
 
-class Tiler:
-    def __init__(self, plan: Plan) -> None:
+class Vectoriser:
+    def __init__(self, plan: NestPlan) -> None:
         self._plan = plan
         self._lane = lane_variable(plan.lanes)
         self._pieces: dict[tuple[Node, int, bool], list[Piece]] = {}
 
     def nest(self, nest: Nest) -> Nest:
-        depth, writes, vectorised = len(nest.trunk), list[Write](), list[bool]()
+        depth, writes, vectorised = len(nest.shared_loops), list[Write](), list[bool]()
         for write in nest.writes:
             axes = (*self._ordered(write.axes[:depth]), *self._ordered(write.axes[depth:]))
             copies = self._copies(write.domain._replace(axes=axes), True, False)
@@ -107,8 +107,8 @@ class Tiler:
         """Each copy has a total of its own. Pieces within an outer axis would multiply those."""
         fold, start = parts.fold, parts.identity()[parts.fold.component]
         domains = [Domain(parts.axes, parts.guard, parts.values)]
-        rigid = fold.ordered or fold.combiner is not None
-        if not rigid:
+        sequential = fold.ordered or fold.combiner is not None
+        if not sequential:
             ordered = domains[0]._replace(axes=self._ordered(parts.axes))
             domains = self._copies(ordered, may_vectorise, masked=len(parts.axes) > 1)
         totals = []
@@ -119,7 +119,7 @@ class Tiler:
             total = Reduction(fold, axes, values, inside).node()
             totals.append(apply("select", outside, total, start))
         total = reduce(partial(combine, fold.kind), totals) if totals else start
-        folds = totals and may_vectorise and not rigid and self._has_vector(parts.axes)
+        folds = totals and may_vectorise and not sequential and self._has_vector(parts.axes)
         return reduce_over(fold.kind, [self._lane], total) if folds else total
 
     def _in_registers(self, write: Write, vectorised: bool) -> Write:

@@ -51,7 +51,7 @@ def _first_short(axes: Sequence[Node]) -> int:
     return next(p for p in range(len(steps) + 1) if math.prod(steps[p:]) <= _RUN)
 
 
-def with_sums_in_runs(nest: Nest) -> Nest:
+def block_long_sums(nest: Nest) -> Nest:
     """A loop is cut in the same way for every reduction and write that shares it."""
     runs: dict[Label, tuple[int, Label, Label]] = {}
     for node in filter(_is_long_sum, walk(nest.nodes())):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from lowering.ir.schedule_tree import Item, Loop, map_nests, stages_in
+from lowering.ir.schedule_tree import Loop, ScheduleNode, map_nests, stages_in
 from lowering.schedule.precision.blocked_sums import most_steps
 from te.core.nodes import FALSE, ONE, TRUE, ZERO, Node, load, loads, rewrite, variable, with_args
 from te.core.primitives import apply, cast, conjoin
@@ -22,7 +22,7 @@ from te.ir.tensor import Tensor
 
 _CROWDED = 64  # mean additions for each element of a scatter, whose worst element has far more
 
-Schedule = Callable[[Nest], list[Item]]
+Schedule = Callable[[Nest], list[ScheduleNode]]
 
 
 def _has_room(write: Write, outer: tuple[Node, ...], started: int) -> Node:
@@ -52,14 +52,14 @@ def _has_room(write: Write, outer: tuple[Node, ...], started: int) -> Node:
     return TRUE if TRUE in tests else next(at_call, FALSE)
 
 
-def with_wide_totals(
-    items: Sequence[Item], results: set[Tensor], schedule: Schedule, both_ways: bool
-) -> list[Item]:
+def widen_accumulators(
+    items: Sequence[ScheduleNode], results: set[Tensor], schedule: Schedule, both_ways: bool
+) -> list[ScheduleNode]:
     """`schedule` places the nest that rounds a total, for a result."""
     room: dict[Tensor, Node] = {}
     started: dict[Tensor, tuple[Node, ...]] = {}  # the loops that set it afresh
 
-    def note(nest: Nest, outer: tuple[Node, ...]) -> list[Item]:
+    def note(nest: Nest, outer: tuple[Node, ...]) -> list[ScheduleNode]:
         for write in nest.writes:
             tensor = write.tensor
             if write.combine == "set":
@@ -89,13 +89,16 @@ def with_wide_totals(
     return [*before, _when(roomy, span), _when(apply("not", roomy), wide), *after]
 
 
-def _when(condition: Node, items: Sequence[Item]) -> Loop:
+def _when(condition: Node, items: Sequence[ScheduleNode]) -> Loop:
     return Loop(simplify(variable("once", 0, apply("select", condition, ONE, ZERO))), tuple(items))
 
 
 def _widened(
-    items: Sequence[Item], dtypes: dict[Tensor, str], results: set[Tensor], schedule: Schedule
-) -> list[Item]:
+    items: Sequence[ScheduleNode],
+    dtypes: dict[Tensor, str],
+    results: set[Tensor],
+    schedule: Schedule,
+) -> list[ScheduleNode]:
     wide = {tensor: tensor.like(f"{tensor.name}_wide", dtype) for tensor, dtype in dtypes.items()}
 
     def rounded(old: Node, args: tuple[Node, ...]) -> Node:
@@ -109,7 +112,7 @@ def _widened(
         index = read.args + rest
         return Nest((Write(read.data, outer + rest, index, load(wide[read.data], index)),))
 
-    def widened(item: Item) -> list[Item]:
+    def widened(item: ScheduleNode) -> list[ScheduleNode]:
         if isinstance(item, Loop):
             scratch = tuple(wide.get(tensor, tensor) for tensor in item.scratch)
             body = tuple(part for inner in item.body for part in widened(inner))

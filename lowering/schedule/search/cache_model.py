@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from lowering.schedule.search.features import Access, Loops, Sketch
+from lowering.schedule.search.features import AccessFeatures, Loops, NestFeatures
 from lowering.schedule.search.plan import Pattern
 from lowering.target import LINE_BYTES, Target
 
@@ -30,12 +30,14 @@ class Tiles(NamedTuple):
     vector: Loops
 
 
-def waiting(sketch: Sketch, tiles: Tiles, packed: Collection[Pattern], target: Target) -> float:
+def waiting(
+    features: NestFeatures, tiles: Tiles, packed: Collection[Pattern], target: Target
+) -> float:
     order, widths, trips, vector = tiles
-    spans = list(map(min, widths, sketch.steps))
-    accesses = sketch.distinct_accesses
+    spans = list(map(min, widths, features.steps))
+    accesses = features.distinct_accesses
 
-    def footprint(access: Access) -> tuple[float, float]:
+    def footprint(access: AccessFeatures) -> tuple[float, float]:
         extents = _extents(access, spans)
         if access.pattern in packed:
             return _packed_footprint(access, extents, vector)
@@ -43,7 +45,7 @@ def waiting(sketch: Sketch, tiles: Tiles, packed: Collection[Pattern], target: T
 
     levels = [[footprint(a) for a in accesses]]
     for loop in reversed(order):
-        grows, spans[loop] = spans[loop] < sketch.steps[loop], sketch.steps[loop]
+        grows, spans[loop] = spans[loop] < features.steps[loop], features.steps[loop]
         levels.append(
             [
                 footprint(a) if grows and loop in a.free else inner
@@ -56,12 +58,12 @@ def waiting(sketch: Sketch, tiles: Tiles, packed: Collection[Pattern], target: T
         fitting = sum(room <= _USABLE * capacity for room in rooms)
         outer = order[: len(order) - fitting]
         for access, (lines, _) in zip(accesses, levels[fitting], strict=True):
-            path = sketch.paths[access.scope]
+            path = features.paths[access.scope]
             cycles += rate * lines * math.prod([trips[loop] for loop in outer if loop in path])
     return cycles
 
 
-def _extents(access: Access, spans: list[int]) -> list[int]:
+def _extents(access: AccessFeatures, spans: list[int]) -> list[int]:
     """How much of each dimension it touches while each loop covers its span."""
     extents: list[int] = []
     unspent = set(access.free)  # an index that is read from data may move along every dimension
@@ -80,7 +82,9 @@ def _extents(access: Access, spans: list[int]) -> list[int]:
     return extents[::-1]
 
 
-def _packed_footprint(access: Access, extents: list[int], vector: Loops) -> tuple[float, float]:
+def _packed_footprint(
+    access: AccessFeatures, extents: list[int], vector: Loops
+) -> tuple[float, float]:
     """Packing makes it contiguous, unless the vectors slide along a dimension."""
     total = math.prod(extents) * access.item
     lines = max(total / LINE_BYTES, 1)
@@ -90,7 +94,7 @@ def _packed_footprint(access: Access, extents: list[int], vector: Loops) -> tupl
     return lines, lines * LINE_BYTES
 
 
-def _footprint(access: Access, extents: list[int]) -> tuple[float, float]:
+def _footprint(access: AccessFeatures, extents: list[int]) -> tuple[float, float]:
     """The lines that it touches, and the bytes of cache that they occupy."""
     run = stride = access.item
     rows = places = 1  # its runs, and the distinct offsets in a page at which they start

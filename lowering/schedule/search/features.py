@@ -16,7 +16,7 @@ from te.core import dtypes
 from te.core.nodes import Label, Node, reads_data, walk
 from te.core.primitives import PRIMITIVES
 from te.core.reductions import Reduction
-from te.index.domains import has_data_bounds, hull, length, nominal, nominal_length
+from te.index.domains import estimated, estimated_length, has_data_bounds, hull, length
 from te.index.polynomial import Poly
 from te.ir.stages import Nest, Write
 from te.ir.tensor import Tensor
@@ -30,10 +30,10 @@ def typical_steps(axis: Node) -> int:
     most = most_steps(axis)
     bounded = most <= _LONGEST_KNOWN or all(node.op != "size" for node in walk(axis.args))
     known = bounded and not any(map(reads_data, axis.args))
-    return max(most if known else nominal_length(axis), 1)
+    return max(most if known else estimated_length(axis), 1)
 
 
-class Scope(NamedTuple):
+class LoopScope(NamedTuple):
     """The loops of the trunk, a reduction or a write, in `parent` as far as `anchor` needs."""
 
     parent: int | None
@@ -50,7 +50,7 @@ class Arithmetic(NamedTuple):
     item: int
 
 
-class Total(NamedTuple):
+class Accumulator(NamedTuple):
     """An accumulator. It is `fused` if its multiplication also does the addition."""
 
     scope: int
@@ -60,7 +60,7 @@ class Total(NamedTuple):
 
 
 @dataclass
-class Access:
+class AccessFeatures:
     """`slopes` has for each dimension each loop's coefficient, or None where it is not linear."""
 
     pattern: Pattern
@@ -87,23 +87,23 @@ class Access:
         return total
 
 
-class Sketch:
+class NestFeatures:
     def __init__(self, nest: Nest) -> None:
         self.axes: list[Node] = []
-        self.scopes: list[Scope] = []
+        self.scopes: list[LoopScope] = []
         self.paths: list[Loops] = []  # for each scope, all the loops that it may lie in
         self.arithmetic: Counter[Arithmetic] = Counter()
-        self.totals: list[Total] = []
-        self.rigid: set[int] = set()  # loops whose steps must stay in order
+        self.totals: list[Accumulator] = []
+        self.sequential: set[int] = set()  # loops whose steps must stay in order
         self.uneven: set[int] = set()  # loops that bound an inner loop beyond any box
         self.clipping: list[tuple[int, int, int]] = []  # (loop, scope, the inner loop it bounds)
         self._numbers: dict[Label, int] = {}
-        self._accesses: dict[tuple[object, ...], Access] = {}
+        self._accesses: dict[tuple[object, ...], AccessFeatures] = {}
         self._seen: set[Node] = set()
-        self._open(None, frozenset(), nest.trunk)
+        self._open(None, frozenset(), nest.shared_loops)
         own: dict[tuple[Node, ...], int] = {(): 0}
         for write in nest.writes:
-            rest = write.axes[len(nest.trunk) :]
+            rest = write.axes[len(nest.shared_loops) :]
             if rest not in own:
                 own[rest] = self._open(0, frozenset(self.scopes[0].loops), rest)
             self._write(write, own[rest])
@@ -111,7 +111,7 @@ class Sketch:
         self.distinct_accesses = list({a.pattern: a for a in self.accesses}.values())
         self.interiors = {
             loop: interior
-            for loop, axis in enumerate(nest.trunk)
+            for loop, axis in enumerate(nest.shared_loops)
             if self._is_tested(loop) and (interior := interior_of(nest, axis))
         }
         self.steps = [typical_steps(axis) for axis in self.axes]
@@ -129,7 +129,7 @@ class Sketch:
         for axis in axes:
             if self._numbers.setdefault(axis.data, len(self.axes)) == len(self.axes):
                 self.axes.append(axis)
-        scope = Scope(parent, anchor, tuple(self._numbers[axis.data] for axis in axes))
+        scope = LoopScope(parent, anchor, tuple(self._numbers[axis.data] for axis in axes))
         if scope not in self.scopes:
             self.scopes.append(scope)
             self.paths.append(
@@ -151,7 +151,7 @@ class Sketch:
 
     def _access(
         self, tensor: Tensor, index: tuple[Node, ...], scope: int, combine: str | None
-    ) -> Access:
+    ) -> AccessFeatures:
         slopes = []
         for at in index:
             own = [var for var in at.free if var.data in self._numbers]
@@ -159,10 +159,10 @@ class Sketch:
             slopes.append({loop: slope for loop, slope in sorted(lines.items()) if slope != 0})
         key = (pattern_of(tensor, index), scope, combine, *(tuple(s.items()) for s in slopes))
         if key not in self._accesses:
-            shape = [max(nominal(extent), 1) for extent in tensor.extents]
+            shape = [max(estimated(extent), 1) for extent in tensor.extents]
             item = dtypes.ITEM_SIZE[tensor.dtype]
             pattern = pattern_of(tensor, index)
-            self._accesses[key] = Access(
+            self._accesses[key] = AccessFeatures(
                 pattern, scope, self._free(*index), slopes, shape, item, combine
             )
         self._accesses[key].indices.append(index)
@@ -190,10 +190,12 @@ class Sketch:
     def _reduction(self, parts: Reduction, scope: int, free: Loops, item: int) -> None:
         inner = self._open(scope, free, parts.axes)
         if parts.fold.ordered or parts.fold.combiner:
-            self.rigid.update(self.scopes[inner].loops)
+            self.sequential.update(self.scopes[inner].loops)
         plain = parts.fold.kind == "sum" and not parts.fold.ordered
         fused = plain and parts.value.op == "mul"
-        self.totals.append(Total(inner, free | set(self.scopes[inner].loops), max(item, 4), fused))
+        self.totals.append(
+            Accumulator(inner, free | set(self.scopes[inner].loops), max(item, 4), fused)
+        )
         self._visit([parts.guard, *parts.values], inner)
 
     def weight(self, scope: int) -> int:
@@ -207,7 +209,7 @@ class Sketch:
 def _slope(index: Poly, var: Node) -> int | None:
     slope, rest = index.split(var)
     hidden = any(atom.op != "var" and var in atom.free for atom in (*rest.atoms(), *slope.atoms()))
-    return None if hidden or slope.free else nominal(slope.node())
+    return None if hidden or slope.free else estimated(slope.node())
 
 
 def _kind(node: Node) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lowering.schedule.nest.unswitch import FEWEST_UNGUARDED_STEPS
 from lowering.schedule.search.cache_model import Tiles, waiting
-from lowering.schedule.search.features import Access, Loops, Sketch
+from lowering.schedule.search.features import AccessFeatures, Loops, NestFeatures
 from lowering.schedule.search.plan import Pattern
 from lowering.target import LINE_BYTES, Target
 
@@ -26,7 +26,7 @@ _EXPOSED = 0.3  # of the time to issue instructions, which the busiest port does
 _CODE = 3000  # instructions that double a plan's cost: long code is slow to compile
 
 
-class Choice(NamedTuple):
+class Candidate(NamedTuple):
     """A plan, in the sketch's numbers."""
 
     order: tuple[int, ...]
@@ -35,10 +35,10 @@ class Choice(NamedTuple):
     packed: frozenset[Pattern] = frozenset()
     peeled: Loops = frozenset()
 
-    def switching_packing(self, pattern: Pattern) -> "Choice":
+    def switching_packing(self, pattern: Pattern) -> "Candidate":
         return self._replace(packed=self.packed ^ {pattern})
 
-    def switching_peeling(self, loop: int) -> "Choice":
+    def switching_peeling(self, loop: int) -> "Candidate":
         return self._replace(peeled=self.peeled ^ {loop})
 
 
@@ -57,40 +57,46 @@ class Model:
     """`packing` has, for each pattern that can be packed, the elements copied in one run."""
 
     def __init__(
-        self, sketch: Sketch, lanes: int, packing: Mapping[Pattern, float], target: Target
+        self, features: NestFeatures, lanes: int, packing: Mapping[Pattern, float], target: Target
     ) -> None:
-        self.sketch, self.lanes, self.packing, self.target = sketch, lanes, packing, target
+        self.features, self.lanes, self.packing, self.target = features, lanes, packing, target
         self.around = functools.cache(self._around)
-        self._issues = functools.cache(lambda choice: _Issue(self, choice))
+        self._issues = functools.cache(lambda candidate: _Issue(self, candidate))
         self.cycles = functools.cache(self._cycles)
 
     def _around(self, order: tuple[int, ...], scope: int, free: Loops) -> tuple[int, ...]:
         """The loops that something in `scope` cannot be hoisted out of."""
-        parent, anchor, own = self.sketch.scopes[scope]
+        parent, anchor, own = self.features.scopes[scope]
         outer = () if parent is None else self.around(order, parent, anchor)
         loops = (*outer, *sorted(own, key=order.index))
         while loops and loops[-1] not in free:
             loops = loops[:-1]
         return loops
 
-    def issue(self, choice: Choice) -> float:
-        return self._issues(choice).cycles
+    def issue(self, candidate: Candidate) -> float:
+        return self._issues(candidate).cycles
 
-    def widths(self, choice: Choice) -> list[int]:
-        lanes, vector = self.lanes, choice.vector
-        return [n * lanes if loop in vector else n for loop, n in enumerate(choice.unroll)]
+    def widths(self, candidate: Candidate) -> list[int]:
+        lanes, vector = self.lanes, candidate.vector
+        return [n * lanes if loop in vector else n for loop, n in enumerate(candidate.unroll)]
 
-    def _cycles(self, choice: Choice) -> float:
-        sketch, packed = self.sketch, choice.packed
-        tiles = Tiles(choice.order, self.widths(choice), self._issues(choice).trips, choice.vector)
-        busy, idle = self.issue(choice), waiting(sketch, tiles, packed, self.target)
-        copies = (self._copying(a, choice) for a in sketch.distinct_accesses if a.pattern in packed)
+    def _cycles(self, candidate: Candidate) -> float:
+        features, packed = self.features, candidate.packed
+        tiles = Tiles(
+            candidate.order, self.widths(candidate), self._issues(candidate).trips, candidate.vector
+        )
+        busy, idle = self.issue(candidate), waiting(features, tiles, packed, self.target)
+        copies = (
+            self._copying(a, candidate) for a in features.distinct_accesses if a.pattern in packed
+        )
         return math.cbrt(busy**3 + idle**3) + sum(copies)  # the greater hides most of the lesser
 
-    def _copying(self, access: Access, choice: Choice) -> float:
-        loop = next(iter(choice.vector & access.free), None)
-        tiled = [choice.unroll[other] for other in access.free if choice.unroll[other] > 1]
-        width = min(tiled, default=4) if loop is None else min(self.sketch.steps[loop], self.lanes)
+    def _copying(self, access: AccessFeatures, candidate: Candidate) -> float:
+        loop = next(iter(candidate.vector & access.free), None)
+        tiled = [candidate.unroll[other] for other in access.free if candidate.unroll[other] > 1]
+        width = (
+            min(tiled, default=4) if loop is None else min(self.features.steps[loop], self.lanes)
+        )
         straight = loop is not None and access.stride(loop) == 1
         lines = access.item / LINE_BYTES * (2 if access.combine is None else 3.5)
         return self.packing[access.pattern] * ((2 if straight else 14) / width + 5 * lines) + 100
@@ -99,22 +105,22 @@ class Model:
 class _Issue:
     """Counts a choice's instructions, as if every access hit the first cache."""
 
-    def __init__(self, model: Model, choice: Choice) -> None:
-        self._model, self._sketch, self._choice = model, model.sketch, choice
+    def __init__(self, model: Model, candidate: Candidate) -> None:
+        self._model, self._features, self._candidate = model, model.features, candidate
         self._bodies: dict[tuple[int, ...], _Body] = {}
         self._code = 0.0
         self._pieces = 1.0
         # For each loop: its vectors or elements, its tiles, and the share that test indices.
         self._steps, self.trips, self._testing = list[int](), list[int](), list[float]()
-        for loop, width in enumerate(model.widths(choice)):
-            unroll, interior = choice.unroll[loop], self._sketch.interiors.get(loop)
-            steps = -(-self._sketch.steps[loop] * unroll // width)
-            inside = interior.tiles(width) if interior and loop in choice.peeled else 0
+        for loop, width in enumerate(model.widths(candidate)):
+            unroll, interior = candidate.unroll[loop], self._features.interiors.get(loop)
+            steps = -(-self._features.steps[loop] * unroll // width)
+            inside = interior.tiles(width) if interior and loop in candidate.peeled else 0
             whole = inside or steps // unroll
             rest = steps - whole * unroll
             self._steps.append(steps)
             self.trips.append(
-                whole + (rest if inside or not self._sketch.fixed[loop] else rest > 0)
+                whole + (rest if inside or not self._features.fixed[loop] else rest > 0)
             )
             self._testing.append(rest / steps if inside else 1)
             self._pieces *= 1 + (rest > 0) * min(rest, unroll) / unroll
@@ -122,18 +128,18 @@ class _Issue:
 
     def _place(self, scope: int, free: Loops) -> tuple[_Body, float, int]:
         """The body that something lies in, how often it runs, and how many copies a tile has."""
-        loops = self._model.around(self._choice.order, scope, free)
+        loops = self._model.around(self._candidate.order, scope, free)
         count = copies = 1
         for loop in loops:
             if loop in free:
                 count *= self._steps[loop]
-                copies *= self._choice.unroll[loop]
+                copies *= self._candidate.unroll[loop]
             else:
                 count *= self.trips[loop]
         return self._bodies.get(loops) or self._bodies.setdefault(loops, _Body()), count, copies
 
     def _registers(self, item: int, free: Loops) -> float:
-        if self._choice.vector.isdisjoint(free):
+        if self._candidate.vector.isdisjoint(free):
             return 1
         return max(self._model.lanes * item / self._model.target.vector_bytes, 1)
 
@@ -143,15 +149,15 @@ class _Issue:
         return min((self._testing[loop] for loop in free), default=0) * moving
 
     def _count_arithmetic(self) -> None:
-        vector, unroll = self._choice.vector, self._choice.unroll
-        for (scope, free, kind, item), amount in self._sketch.arithmetic.items():
+        vector, unroll = self._candidate.vector, self._candidate.unroll
+        for (scope, free, kind, item), amount in self._features.arithmetic.items():
             if kind != "address":
                 body, count, copies = self._place(scope, free)
                 masking = self._tests(free) * (0.5 if vector.isdisjoint(free) else _MASK / 2)
                 each = self._registers(item, free) if kind == "value" else masking
                 body.arithmetic += count * amount * each
                 self._code += copies * amount
-        for loop, scope, inner in self._sketch.clipping:
+        for loop, scope, inner in self._features.clipping:
             if loop in vector or unroll[loop] > 1:
                 free = frozenset((loop, inner))
                 body, count, copies = self._place(scope, free)
@@ -159,27 +165,29 @@ class _Issue:
                 self._code += 2 * _MASK * copies
 
     def _count_totals(self) -> None:
-        for scope, free, item, fused in self._sketch.totals:
-            parent, anchor, loops = self._sketch.scopes[scope]
+        for scope, free, item, fused in self._features.totals:
+            parent, anchor, loops = self._features.scopes[scope]
             body, count, copies = self._place(scope, free)
             registers = self._registers(item, free)
             body.totals += copies * registers
             body.arithmetic += count * registers * (not fused)
             outer, results, separate = self._place(parent or 0, anchor)
-            folds = _FOLD * (not self._choice.vector.isdisjoint(loops))
+            folds = _FOLD * (not self._candidate.vector.isdisjoint(loops))
             outer.arithmetic += results * (folds + copies / separate)
             self._code += copies + separate * folds
 
     def _count_blends(self) -> None:
         """Without mask registers, a guard on a tile takes a blend for each total, and registers."""
-        sketch, vector, unroll = self._sketch, self._choice.vector, self._choice.unroll
-        tests = {(scope, frozenset((loop, inner))) for loop, scope, inner in sketch.clipping}
-        tests |= {(group.scope, group.free) for group in sketch.arithmetic if group.kind == "mask"}
+        features, vector, unroll = self._features, self._candidate.vector, self._candidate.unroll
+        tests = {(scope, frozenset((loop, inner))) for loop, scope, inner in features.clipping}
+        tests |= {
+            (group.scope, group.free) for group in features.arithmetic if group.kind == "mask"
+        }
         masks: dict[int, tuple[_Body, int]] = {}
-        for total, (scope, free) in itertools.product(sketch.totals, tests):
+        for total, (scope, free) in itertools.product(features.totals, tests):
             if scope == total.scope and any(k in vector or unroll[k] > 1 for k in free):
                 inner, steps, _ = self._place(scope, total.free)
-                outer, blends, _ = self._place(scope, free | sketch.scopes[scope].anchor)
+                outer, blends, _ = self._place(scope, free | features.scopes[scope].anchor)
                 apart, share = steps >= FEWEST_UNGUARDED_STEPS * blends, self._tests(free)
                 outer.arithmetic += share * (_SUBTOTAL * blends if apart else steps)
                 if share > 0.5 and not (apart and vector.isdisjoint(free)):
@@ -189,14 +197,14 @@ class _Issue:
             body.kept += held - 1  # a spare register takes the first
 
     def _count_accesses(self) -> None:
-        vector, unroll = self._choice.vector, self._choice.unroll
+        vector, unroll = self._candidate.vector, self._candidate.unroll
         major = max(range(len(unroll)), key=unroll.__getitem__)
-        for access in self._sketch.accesses:
+        for access in self._features.accesses:
             body, count, copies = self._place(access.scope, access.free)
             number = len(access.indices)
             loads, arithmetic, stores = self._access_cost(access)
             if access.combine not in (None, "set"):
-                path = self._sketch.paths[access.scope]
+                path = self._features.paths[access.scope]
                 inner, additions, _ = self._place(access.scope, path)
                 inner.arithmetic += additions * number * (not access.fused)
                 inner.totals += copies * number * (inner is not body)
@@ -207,24 +215,26 @@ class _Issue:
             body.kept += copies * number * (major not in access.free and unroll[major] > 1)
             self._code += copies * number * (loads + arithmetic + stores)
 
-    def _access_cost(self, access: Access) -> tuple[float, float, float]:
+    def _access_cost(self, access: AccessFeatures) -> tuple[float, float, float]:
         """Loads, arithmetic and stores for one element or vector."""
-        choice, lanes = self._choice, self._model.lanes
+        candidate, lanes = self._candidate, self._model.lanes
         reads, writes = access.combine != "set", access.combine is not None
-        loop = next(iter(choice.vector & access.free), None)
+        loop = next(iter(candidate.vector & access.free), None)
         registers = self._registers(access.item, access.free)
-        packed = access.pattern in choice.packed
+        packed = access.pattern in candidate.packed
         if loop is None or (packed and access.is_tiled_by(loop)):
             return reads * registers, reads * writes * registers, writes * registers
         stride, each = 1 if packed else access.stride(loop), registers * _UNALIGNED
         if stride in (0, 1, -1):
             return reads * each, (stride == -1) + reads * writes * registers, writes * each
-        zipped = any(choice.unroll[k] == 2 for k, slope in access.slopes[-1].items() if slope == 1)
+        zipped = any(
+            candidate.unroll[k] == 2 for k, slope in access.slopes[-1].items() if slope == 1
+        )
         if stride == 2 and writes and zipped:
             return reads * each, (1 + reads) * registers, each
         if stride == 2 and (not writes or self._model.target.has_masks):
             return reads * 2 * each, (reads + 2 * writes) * registers, writes * 2 * each
-        rows = [choice.unroll[other] for other, slope in access.slopes[-1].items() if slope == 1]
+        rows = [candidate.unroll[other] for other, slope in access.slopes[-1].items() if slope == 1]
         columns = min(max(rows, default=0), lanes)
         if not writes and stride and loop not in access.slopes[-1] and 4 * columns > lanes:
             return each * lanes / columns, registers * math.log2(lanes) * lanes / columns, 0

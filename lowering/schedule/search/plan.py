@@ -15,7 +15,7 @@ def pattern_of(tensor: Tensor, index: tuple[Node, ...]) -> Pattern:
 
 
 @dataclass(frozen=True)
-class Plan:
+class NestPlan:
     """`order` ranks the nest's loops from the outside in.
 
     A loop in `vector` runs `lanes` at a time, and `unroll` says how many steps or vectors of it

@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from lowering.schedule.search.features import Loops, Sketch
-from lowering.schedule.search.issue_model import Choice, Model
-from lowering.schedule.search.plan import Pattern, Plan
+from lowering.schedule.search.features import Loops, NestFeatures
+from lowering.schedule.search.issue_model import Candidate, Model
+from lowering.schedule.search.plan import NestPlan, Pattern
 from lowering.target import Target
 from te.core.nodes import reads_data
 
@@ -27,103 +27,107 @@ _CLEAR_GAIN = 0.94
 _QUICK = 30_000  # cycles, below which the first reasonable plan will do
 
 
-def lanes_for(sketch: Sketch, target: Target) -> int:
+def lanes_for(features: NestFeatures, target: Target) -> int:
     """As many as fill a register with the elements that most of the work is on."""
     weights = dict.fromkeys((4, 8), 0.0)
-    for group, amount in sketch.arithmetic.items():
-        weights[group.item] += amount * sketch.points(group.free) * (group.kind == "value")
-    for access in sketch.accesses:
-        weights[max(access.item, 4)] += sketch.points(access.free) * len(access.indices)
+    for group, amount in features.arithmetic.items():
+        weights[group.item] += amount * features.points(group.free) * (group.kind == "value")
+    for access in features.accesses:
+        weights[max(access.item, 4)] += features.points(access.free) * len(access.indices)
     return target.vector_bytes // (8 if weights[8] > 3 * weights[4] else 4)
 
 
 class _Search:
-    def __init__(self, sketch: Sketch, packing: Mapping[Pattern, float], target: Target) -> None:
-        self._sketch, self._packing = sketch, packing
-        self.model = Model(sketch, lanes_for(sketch, target), packing, target)
-        self._trunk = sketch.scopes[0].loops
-        self._deepest = max(range(len(sketch.scopes)), key=sketch.weight)
+    def __init__(
+        self, features: NestFeatures, packing: Mapping[Pattern, float], target: Target
+    ) -> None:
+        self._features, self._packing = features, packing
+        self.model = Model(features, lanes_for(features, target), packing, target)
+        self._trunk = features.scopes[0].loops
+        self._deepest = max(range(len(features.scopes)), key=features.weight)
 
     def _contiguity(self, loop: int) -> int:
-        return sum(len(a.indices) for a in self._sketch.accesses if a.stride(loop) in (1, -1))
+        return sum(len(a.indices) for a in self._features.accesses if a.stride(loop) in (1, -1))
 
-    def _vector_choices(self) -> list[Loops]:
+    def _vector_candidates(self) -> list[Loops]:
         """No loop, or one loop together with others that lie neither inside nor around it."""
-        sketch = self._sketch
-        barred = sketch.rigid | sketch.uneven
-        loops = [k for k, steps in enumerate(sketch.steps) if steps > 1 and k not in barred]
-        loops.sort(key=lambda k: (2 * sketch.steps[k] < self.model.lanes, -self._contiguity(k)))
-        choices, reaches = [], [scope.anchor.union(scope.loops) for scope in sketch.scopes]
+        features = self._features
+        barred = features.sequential | features.uneven
+        loops = [k for k, steps in enumerate(features.steps) if steps > 1 and k not in barred]
+        loops.sort(key=lambda k: (2 * features.steps[k] < self.model.lanes, -self._contiguity(k)))
+        candidates, reaches = [], [scope.anchor.union(scope.loops) for scope in features.scopes]
         for loop in loops[:_MOST_VECTOR_CHOICES]:
             chosen = {loop}
             for other in loops:
                 if not any(other in reach and chosen & reach for reach in reaches):
                     chosen.add(other)
-            choices.append(frozenset(chosen))
-        return [*dict.fromkeys(choices), frozenset()]
+            candidates.append(frozenset(chosen))
+        return [*dict.fromkeys(candidates), frozenset()]
 
     def _is_valid(self, order: tuple[int, ...]) -> bool:
-        sketch = self._sketch
-        nested = all(order.index(outer) < order.index(inner) for outer, _, inner in sketch.clipping)
-        rigid = [loop for loop in order if loop in sketch.rigid]
-        return nested and rigid == sorted(rigid)
+        features = self._features
+        nested = all(
+            order.index(outer) < order.index(inner) for outer, _, inner in features.clipping
+        )
+        sequential = [loop for loop in order if loop in features.sequential]
+        return nested and sequential == sorted(sequential)
 
     def _can_pack(self, pattern: Pattern, vector: Loops) -> bool:
         """A vector must move along one dimension, one element at a time.
 
         Where it is contiguous already, only a much reused operand repays the copy.
         """
-        sketch = self._sketch
-        accesses = [access for access in sketch.accesses if access.pattern == pattern]
+        features = self._features
+        accesses = [access for access in features.accesses if access.pattern == pattern]
         moves = ([s[loop] for s in a.slopes for loop in vector if loop in s] for a in accesses)
         first = accesses[0]
         strided = any(first.stride(loop) not in (0, 1) for loop in vector)
-        reuse = sketch.points(sketch.paths[first.scope]) / self._packing[pattern]
+        reuse = features.points(features.paths[first.scope]) / self._packing[pattern]
         pays = strided or (first.combine is None and reuse >= _LEAST_REUSE)
         return pays and all(slopes in ([], [1]) for slopes in moves)
 
-    def _toggles(self, choice: Choice) -> Iterator[Callable[[Choice], Choice]]:
+    def _toggles(self, candidate: Candidate) -> Iterator[Callable[[Candidate], Candidate]]:
         """Ways to switch the packing of one tensor, or the peeling of one loop's borders."""
         for pattern in self._packing:
-            if self._can_pack(pattern, choice.vector):
-                yield partial(Choice.switching_packing, pattern=pattern)
-        for loop in self._sketch.interiors:
-            yield partial(Choice.switching_peeling, loop=loop)
+            if self._can_pack(pattern, candidate.vector):
+                yield partial(Candidate.switching_packing, pattern=pattern)
+        for loop in self._features.interiors:
+            yield partial(Candidate.switching_peeling, loop=loop)
 
-    def _toggled(self, choice: Choice) -> Choice:
-        for toggle in self._toggles(choice):
-            if self.model.cycles(toggle(choice)) < _GAIN * self.model.cycles(choice):
-                choice = toggle(choice)
-        return choice
+    def _toggled(self, candidate: Candidate) -> Candidate:
+        for toggle in self._toggles(candidate):
+            if self.model.cycles(toggle(candidate)) < _GAIN * self.model.cycles(candidate):
+                candidate = toggle(candidate)
+        return candidate
 
-    def _start(self, vector: Loops) -> Choice:
+    def _start(self, vector: Loops) -> Candidate:
         """The vector loop goes innermost, and so does the longest loop of a reduction."""
-        steps = self._sketch.steps
+        steps = self._features.steps
         inner = [loop for loop in range(len(steps)) if loop not in self._trunk]
-        trunk = sorted(self._trunk, key=lambda loop: loop in vector)
+        shared_loops = sorted(self._trunk, key=lambda loop: loop in vector)
         by_length = sorted(inner, key=lambda loop: (loop in vector, steps[loop]))
-        orders = [(*trunk, *by_length), (*trunk, *inner)]
+        orders = [(*shared_loops, *by_length), (*shared_loops, *inner)]
         order = next(filter(self._is_valid, orders), (*self._trunk, *inner))
-        bare = Choice(order, vector, (1,) * len(steps))
+        bare = Candidate(order, vector, (1,) * len(steps))
         strided = [
             a.pattern
-            for a in self._sketch.accesses
+            for a in self._features.accesses
             if any(a.stride(k) not in (0, 1) for k in vector)
         ]
         packable = frozenset(p for p in strided if p in self._packing and self._can_pack(p, vector))
         return self._toggled(min(bare, bare._replace(packed=packable), key=self.model.cycles))
 
     def _factors(self, loop: int, vector: Loops) -> list[int]:
-        sketch, lanes = self._sketch, self.model.lanes
+        features, lanes = self._features, self.model.lanes
         if (
-            loop in sketch.rigid
-            or loop in sketch.uneven
-            or any(map(reads_data, sketch.axes[loop].args))
+            loop in features.sequential
+            or loop in features.uneven
+            or any(map(reads_data, features.axes[loop].args))
         ):
             return [1]
-        steps = -(-sketch.steps[loop] // lanes) if loop in vector else sketch.steps[loop]
+        steps = -(-features.steps[loop] // lanes) if loop in vector else features.steps[loop]
         even = [
-            n for n in range(2, lanes + 1) if -steps % n <= (steps < 3 * n) and sketch.fixed[loop]
+            n for n in range(2, lanes + 1) if -steps % n <= (steps < 3 * n) and features.fixed[loop]
         ]
         square = [lanes] if vector and loop not in vector and 2 * steps > lanes else []
         return sorted(
@@ -132,60 +136,60 @@ class _Search:
 
     def _tiled_loops(self, vector: Loops) -> list[int]:
         """Those along which a tile shares something, has independent totals, or loses its masks."""
-        sketch, trunk = self._sketch, self._trunk
-        accesses = [a for a in sketch.accesses if a.scope == self._deepest] or sketch.accesses
+        features, shared_loops = self._features, self._trunk
+        accesses = [a for a in features.accesses if a.scope == self._deepest] or features.accesses
         strided = [a for a in accesses if any(a.stride(loop) not in (0, 1) for loop in vector)]
         masked = {
-            loop for group in sketch.arithmetic if group.kind == "mask" for loop in group.free
+            loop for group in features.arithmetic if group.kind == "mask" for loop in group.free
         }
 
         def gains(loop: int) -> bool:
             shares = any(loop not in access.free for access in accesses)
             if loop in vector:
-                return shares or bool(sketch.totals) or loop in masked
-            return loop in trunk and (shares or any(a.stride(loop) == 1 for a in strided))
+                return shares or bool(features.totals) or loop in masked
+            return loop in shared_loops and (shares or any(a.stride(loop) == 1 for a in strided))
 
-        loops = list(filter(gains, sorted(sketch.paths[self._deepest], reverse=True)))
-        if sketch.totals and set(loops).intersection(trunk) <= vector:
-            loops += [loop for loop in trunk if loop not in vector][-1:]
+        loops = list(filter(gains, sorted(features.paths[self._deepest], reverse=True)))
+        if features.totals and set(loops).intersection(shared_loops) <= vector:
+            loops += [loop for loop in shared_loops if loop not in vector][-1:]
         return loops[:_MOST_TILED_LOOPS]
 
-    def _tilings(self, choice: Choice) -> Iterator[Choice]:
-        loops = self._tiled_loops(choice.vector)
+    def _tilings(self, candidate: Candidate) -> Iterator[Candidate]:
+        loops = self._tiled_loops(candidate.vector)
         for pair in itertools.combinations(loops, min(len(loops), 2)):
-            for factors in itertools.product(*(self._factors(k, choice.vector) for k in pair)):
+            for factors in itertools.product(*(self._factors(k, candidate.vector) for k in pair)):
                 if math.prod(factors) <= _LARGEST_TILE:
-                    unroll = list(choice.unroll)
+                    unroll = list(candidate.unroll)
                     for loop, factor in zip(pair, factors, strict=True):
                         unroll[loop] = factor
-                    yield choice._replace(unroll=tuple(unroll))
+                    yield candidate._replace(unroll=tuple(unroll))
 
-    def _neighbours(self, choice: Choice) -> Iterator[Choice]:
-        order = choice.order
+    def _neighbours(self, candidate: Candidate) -> Iterator[Candidate]:
+        order = candidate.order
         for start, end in ((0, len(self._trunk)), (len(self._trunk), len(order))):
             for source, goal in itertools.permutations(range(start, end), 2):
                 moved = list(order)
                 moved.insert(goal, moved.pop(source))
                 if goal != source - 1 and self._is_valid(tuple(moved)):
-                    yield choice._replace(order=tuple(moved))
-        yield from (toggle(choice) for toggle in self._toggles(choice))
-        for loop in self._tiled_loops(choice.vector):
-            for factor in self._factors(loop, choice.vector):
-                unroll = (*choice.unroll[:loop], factor, *choice.unroll[loop + 1 :])
+                    yield candidate._replace(order=tuple(moved))
+        yield from (toggle(candidate) for toggle in self._toggles(candidate))
+        for loop in self._tiled_loops(candidate.vector):
+            for factor in self._factors(loop, candidate.vector):
+                unroll = (*candidate.unroll[:loop], factor, *candidate.unroll[loop + 1 :])
                 if math.prod(unroll) <= _LARGEST_TILE:
-                    yield choice._replace(unroll=unroll)
+                    yield candidate._replace(unroll=unroll)
 
-    def _improved(self, choice: Choice) -> Choice:
+    def _improved(self, candidate: Candidate) -> Candidate:
         for _ in range(_MOST_ROUNDS):
-            better = min(self._neighbours(choice), key=self.model.cycles, default=choice)
-            if self.model.cycles(better) > _GAIN * self.model.cycles(choice):
+            better = min(self._neighbours(candidate), key=self.model.cycles, default=candidate)
+            if self.model.cycles(better) > _GAIN * self.model.cycles(candidate):
                 break
-            choice = better
-        return choice
+            candidate = better
+        return candidate
 
-    def best(self, runs: float) -> Choice:
+    def best(self, runs: float) -> Candidate:
         model = self.model
-        starts = sorted(map(self._start, self._vector_choices()), key=model.issue)
+        starts = sorted(map(self._start, self._vector_candidates()), key=model.issue)
         plain = min(starts, key=model.cycles)
         if model.cycles(plain) * runs < _QUICK and model.target.least_vector_work:
             return plain
@@ -195,39 +199,41 @@ class _Search:
                 ranked = sorted(dict.fromkeys(self._tilings(start)), key=model.issue)
                 few = [*ranked[:2], *sorted(ranked[:_TILES], key=model.cycles)[:2]]
                 tiled.append(min(map(self._toggled, dict.fromkeys(few)), key=model.cycles))
-        tiled.sort(key=lambda choice: model.issue(choice) + model.cycles(choice) / 2)
+        tiled.sort(key=lambda candidate: model.issue(candidate) + model.cycles(candidate) / 2)
         best = min(map(self._improved, tiled[:_FINALISTS]), key=model.cycles, default=plain)
         return self._retiled(best) if best.packed else best
 
-    def _retiled(self, choice: Choice) -> Choice:
+    def _retiled(self, candidate: Candidate) -> Candidate:
         """A better tile may fit the cache only in another order, which no single step reaches."""
         model, depth = self.model, len(self._trunk)
-        trunk = sorted(choice.order[:depth], key=lambda loop: loop not in choice.vector)
-        order = (*trunk, *choice.order[depth:])
-        if order == choice.order or not self._is_valid(order):
-            return choice
-        start = choice._replace(order=order, unroll=(1,) * len(order))
+        shared_loops = sorted(
+            candidate.order[:depth], key=lambda loop: loop not in candidate.vector
+        )
+        order = (*shared_loops, *candidate.order[depth:])
+        if order == candidate.order or not self._is_valid(order):
+            return candidate
+        start = candidate._replace(order=order, unroll=(1,) * len(order))
         tiles = sorted(dict.fromkeys(self._tilings(start)), key=model.issue)[:2]
-        other = min(tiles, key=model.cycles, default=choice)
-        return other if model.cycles(other) < _CLEAR_GAIN * model.cycles(choice) else choice
+        other = min(tiles, key=model.cycles, default=candidate)
+        return other if model.cycles(other) < _CLEAR_GAIN * model.cycles(candidate) else candidate
 
 
 def best_plan(
-    sketch: Sketch, packing: Mapping[Pattern, float], runs: float, target: Target
-) -> Plan:
+    features: NestFeatures, packing: Mapping[Pattern, float], runs: float, target: Target
+) -> NestPlan:
     """`runs` is how often the nest runs, and `packing` is as for the model."""
-    search = _Search(sketch, packing, target)
-    choice = search.best(runs)
-    labels, widths = [axis.data for axis in sketch.axes], search.model.widths(choice)
-    return Plan(
-        tuple(labels[loop] for loop in choice.order),
+    search = _Search(features, packing, target)
+    candidate = search.best(runs)
+    labels, widths = [axis.data for axis in features.axes], search.model.widths(candidate)
+    return NestPlan(
+        tuple(labels[loop] for loop in candidate.order),
         search.model.lanes,
-        frozenset(labels[loop] for loop in choice.vector),
-        {label: n for label, n in zip(labels, choice.unroll, strict=True) if n > 1},
-        tuple(pattern for pattern in packing if pattern in choice.packed),
+        frozenset(labels[loop] for loop in candidate.vector),
+        {label: n for label, n in zip(labels, candidate.unroll, strict=True) if n > 1},
+        tuple(pattern for pattern in packing if pattern in candidate.packed),
         {
-            labels[k]: sketch.interiors[k]
-            for k in choice.peeled
-            if sketch.interiors[k].tiles(widths[k])
+            labels[k]: features.interiors[k]
+            for k in candidate.peeled
+            if features.interiors[k].tiles(widths[k])
         },
     )

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from lowering.schedule.utils.loop_transforms import flat_index
 from te.core.nodes import Node, rewrite, walk
 from te.core.reductions import Reduction
-from te.index.domains import nominal_points, used_axes
+from te.index.domains import estimated_points, used_axes
 from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
-from te.transforms.canonicalise import stash, tidy_nest
-from te.transforms.cse import without_duplicates
-from te.transforms.heuristics import evaluations, instructions, nominal_size
-from te.transforms.inline import inline, plain_polish, usage_of
+from te.transforms.canonicalise import canonicalise_nest, materialise
+from te.transforms.cse import eliminate_common_stages
+from te.transforms.heuristics import estimated_size, evaluations, instructions
+from te.transforms.inline import canonicalise_copy, inline, usage_of
 from te.transforms.views import is_view
 
 _STORING = 4  # instructions that storing an element is worth, with its traffic
@@ -23,12 +23,12 @@ _VAST, _OUTGROWN = 1 << 25, 32  # a pairwise tensor's elements, and their ratio 
 _MOST_REPEATS = 16  # of each element of such a tensor
 
 
-def inlined(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
-    stages = without_duplicates(stages, results)
+def inline_cheap_stages(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
+    stages = eliminate_common_stages(stages, results)
     usage, kept = usage_of(stages), set(results)
 
     def is_cheaper_inline(write: Write) -> bool:
-        size, reads = max(nominal_size(write.tensor), 1), usage.elements[write.tensor]
+        size, reads = max(estimated_size(write.tensor), 1), usage.elements[write.tensor]
         if is_view(write):
             return reads < _REUSE * size or _is_plain(write.value)
         nodes = walk([write.value], lambda node: node.op != "var")
@@ -40,24 +40,24 @@ def inlined(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
             return True
         return reads * (cost - 1) <= size * (cost + _STORING)
 
-    return inline(stages, results, is_cheaper_inline, _polished)
+    return inline(stages, results, is_cheaper_inline, _canonicalise_without_pairs)
 
 
 def _is_pairwise(write: Write) -> bool:
     """Whether the tensor is far larger than all that it is made from, and cheap to make again."""
     nodes = walk([write.value], lambda node: node.op != "var")
-    sources = sum(map(nominal_size, {node.data for node in nodes if node.op == "load"}))
-    size, unknown = nominal_size(write.tensor), sum(n.op != "const" for n in write.tensor.extents)
+    sources = sum(map(estimated_size, {node.data for node in nodes if node.op == "load"}))
+    size, unknown = estimated_size(write.tensor), sum(n.op != "const" for n in write.tensor.extents)
     vast = size >= _OUTGROWN * sources and (size >= _VAST or unknown > 1)
     return vast and not any(map(_is_long, nodes))
 
 
-def _polished(stage: Stage) -> list[Stage]:
+def _canonicalise_without_pairs(stage: Stage) -> list[Stage]:
     """Tidying lifts out a reduction that is repeated, which must not store pairs after all."""
-    parts = plain_polish(stage)
+    parts = canonicalise_copy(stage)
     lifted = (write for part in parts[:-1] if isinstance(part, Nest) for write in part.writes)
     pairs = any(map(_is_pairwise, lifted))
-    return [tidy_nest(stage)] if pairs and isinstance(stage, Nest) else parts
+    return [canonicalise_nest(stage)] if pairs and isinstance(stage, Nest) else parts
 
 
 def _is_plain(value: Node) -> bool:
@@ -70,11 +70,12 @@ def _is_plain(value: Node) -> bool:
 
 def _is_long(node: Node) -> bool:
     return (
-        node.op == "reduce" and nominal_points(Reduction.of(node).axes) > _LONGEST_INLINE_REDUCTION
+        node.op == "reduce"
+        and estimated_points(Reduction.of(node).axes) > _LONGEST_INLINE_REDUCTION
     )
 
 
-def with_long_reductions_apart(stages: Sequence[Stage]) -> list[Stage]:
+def outline_long_reductions(stages: Sequence[Stage]) -> list[Stage]:
     """`m = sum(x[k] for k) / n` becomes two stages, so that the sum can be cut into parts."""
     result: list[Stage] = []
     for stage in stages:
@@ -90,9 +91,13 @@ def _lift(nest: Nest, lifted: list[Stage]) -> Nest:
     def stop(node: Node) -> Node | None:
         if node.op == "reduce" and node is not write.value:
             parts = Reduction.of(node)
-            long = nominal_points(parts.axes) >= _SHORTEST_LIFTED_REDUCTION
+            long = estimated_points(parts.axes) >= _SHORTEST_LIFTED_REDUCTION
             name, axes = f"{write.tensor.name}_{parts.fold.kind}", used_axes(write.axes, [node])
-            if long and parts.fold.combiner is None and (kept := stash([node], [name], axes, ())):
+            if (
+                long
+                and parts.fold.combiner is None
+                and (kept := materialise([node], [name], axes, ()))
+            ):
                 lifted.append(kept[0])
                 return kept[1][0]
         return node if node.op in ("reduce", "select", "exact", "var") else None

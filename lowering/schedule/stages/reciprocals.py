@@ -11,13 +11,13 @@ from collections.abc import Sequence
 
 from te.core.nodes import Node, const, rewrite, with_args
 from te.core.primitives import apply
-from te.index.domains import nominal_points
+from te.index.domains import estimated_points
 from te.ir.stages import Nest, Stage
 
 _FEWEST_USES = 4
 
 
-def with_reciprocals(stages: Sequence[Stage]) -> list[Stage]:
+def hoist_reciprocals(stages: Sequence[Stage]) -> list[Stage]:
     writes = [write for stage in stages if isinstance(stage, Nest) for write in stage.writes]
     writers = Counter(write.tensor for write in writes)
     roots = {w.tensor for w in writes if w.value.op == "sqrt" and writers[w.tensor] == 1}
@@ -26,7 +26,7 @@ def with_reciprocals(stages: Sequence[Stage]) -> list[Stage]:
         if old.op == "div":
             dividend, divisor = args
             is_root = divisor.op == "sqrt" or (divisor.op == "load" and divisor.data in roots)
-            if is_root and nominal_points([*dividend.free - divisor.free]) >= _FEWEST_USES:
+            if is_root and estimated_points([*dividend.free - divisor.free]) >= _FEWEST_USES:
                 return apply("mul", dividend, apply("div", const(1, old.dtype), divisor))
         return with_args(old, args)
 

@@ -36,7 +36,7 @@ def _lag(index: Node, time: Node, clock: Clock) -> int | None:
     return lag if lag is not None and 0 <= lag <= _LONGEST_LAG else None
 
 
-def with_consumers_inside(stages: Sequence[Stage]) -> list[Stage]:
+def fuse_into_recurrences(stages: Sequence[Stage]) -> list[Stage]:
     result, writers = list(stages), writers_of(stages)
     for end in range(len(result)):
         loop = result[end].clocks[:1]
@@ -70,14 +70,14 @@ def _in_step(stage: Stage, clock: Clock, writers: dict[Tensor, list[Stage]]) -> 
             if dimension is None:
                 return None
             steps.append(node.args[dimension])
-    for axis in stage.trunk if steps else ():
+    for axis in stage.shared_loops if steps else ():
         owned = axis.args == clock.axis.args and all(axis in w.index for w in stage.writes)
         if owned and all(_lag(step, axis, clock) is not None for step in steps):
             return replace(on_axis(stage, axis, clock.axis), clocks=(clock,))
     return None
 
 
-def with_short_histories(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
+def fold_storage(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
     readers, rings = readers_of(stages), dict[Tensor, tuple[Tensor, int]]()
     for tensor, writers in writers_of(stages).items():
         loop, users = writers[0].clocks[:1], readers.get(tensor, [])

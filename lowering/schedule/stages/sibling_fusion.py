@@ -28,15 +28,15 @@ class _Offer(NamedTuple):
     value: Node
 
 
-def outline(root: Node) -> int:
+def structural_hash(root: Node) -> int:
     """Equal for expressions that differ only in their variables and the order of sums of them."""
 
     def rule(node: Node) -> int:
-        args = [arg.cache["outline"] for arg in node.args]
+        args = [arg.cache["structural hash"] for arg in node.args]
         data = node.data.serial if node.op == "load" else None if node.op == "var" else node.data
         return hash((node.op, node.dtype, data, *args))
 
-    return int(analyse(root, "outline", rule))
+    return int(analyse(root, "structural hash", rule))
 
 
 def _offers(position: int, stage: Stage) -> Iterator[_Offer]:
@@ -44,16 +44,16 @@ def _offers(position: int, stage: Stage) -> Iterator[_Offer]:
         return
     flat = accumulating(stage)
     for fill, nest in [(None, stage), *([flat] if flat else [])]:
-        axes = {*nest.trunk, *nest.time_axes}
+        axes = {*nest.shared_loops, *nest.time_axes}
         for node in reversed(walk(nest.nodes(), lambda n: n.op not in ("reduce", "var"))):
-            dear = node.op == "reduce" or instructions(node) >= _DEAR
-            if dear and nest.trunk and set(nest.trunk) <= node.free <= axes:
+            expensive = node.op == "reduce" or instructions(node) >= _DEAR
+            if expensive and nest.shared_loops and set(nest.shared_loops) <= node.free <= axes:
                 yield _Offer(position, fill, nest, node)
 
 
 def _joined(early: _Offer, late: _Offer) -> Nest | None:
     ours, theirs = (
-        [node for node in walk([offer.value]) if node in offer.nest.trunk]
+        [node for node in walk([offer.value]) if node in offer.nest.shared_loops]
         for offer in (early, late)
     )
     writes = len(early.nest.writes) + len(late.nest.writes)
@@ -65,11 +65,11 @@ def _joined(early: _Offer, late: _Offer) -> Nest | None:
     if simplify_all(substitute([early.value], names))[0] is not late.value:
         return None
     moved = early.nest.substitute(names).map(simplify_all).writes
-    ordered = (replace(w, axes=late.nest.trunk + w.axes[len(ours) :]) for w in moved)
+    ordered = (replace(w, axes=late.nest.shared_loops + w.axes[len(ours) :]) for w in moved)
     return late.nest.with_writes([*ordered, *late.nest.writes])
 
 
-def merged(stages: Sequence[Stage]) -> list[Stage]:
+def fuse_siblings(stages: Sequence[Stage]) -> list[Stage]:
     slots: list[list[Stage]] = [[stage] for stage in stages]  # a nest, after any fills
     offered: dict[int, _Offer] = {}
 
@@ -81,11 +81,11 @@ def merged(stages: Sequence[Stage]) -> list[Stage]:
 
     for position in range(len(slots)):
         for late in _offers(position, slots[position][-1]):
-            early = offered.get(outline(late.value))
+            early = offered.get(structural_hash(late.value))
             if early and can_wait(early, position) and (nest := _joined(early, late)):
                 slots[early.position][-1:] = [early.fill] if early.fill else []
                 slots[position][-1:] = [late.fill, nest] if late.fill else [nest]
                 offered = {key: o for key, o in offered.items() if o.position != early.position}
                 break
-        offered |= {outline(o.value): o for o in _offers(position, slots[position][-1])}
+        offered |= {structural_hash(o.value): o for o in _offers(position, slots[position][-1])}
     return [stage for slot in slots for stage in slot]

@@ -37,8 +37,8 @@ def in_block(nest: Nest, axis: Node, start: Poly, size: int) -> Nest:
     return on_axis(nest, axis, normal(start + row), [row])
 
 
-def without_unit_axes(nest: Nest) -> Nest:
-    while unit := next((axis for axis in nest.trunk if length(axis) == 1), None):
+def drop_unit_loops(nest: Nest) -> Nest:
+    while unit := next((axis for axis in nest.shared_loops if length(axis) == 1), None):
         nest = on_axis(nest, unit, unit.args[0])
     return nest
 
@@ -61,7 +61,7 @@ def _points(domain: Domain, most: int) -> list[Domain] | None:
     return points
 
 
-def with_tiny_loops_unrolled(nest: Nest) -> Nest:
+def unroll_small_loops(nest: Nest) -> Nest:
     """`sum(x[i, d] for d < 3)` becomes `x[i, 0] + x[i, 1] + x[i, 2]`, in that order."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
@@ -76,21 +76,23 @@ def with_tiny_loops_unrolled(nest: Nest) -> Nest:
         return reduce(lambda a, b: parts.combine([a], [b])[0], terms)
 
     nest = nest.map(lambda nodes: rewrite(nodes, rule, lambda n: None if nesting(n) else n))
-    depth, writes = len(nest.trunk), []
+    depth, writes = len(nest.shared_loops), []
     for write in nest.writes:
         own = write.domain._replace(axes=write.axes[depth:])
         points = _points(own, _MOST_UNROLLED_WRITES) if own.axes else None
-        writes += [write.over(p._replace(axes=nest.trunk)) for p in points] if points else [write]
+        writes += (
+            [write.over(p._replace(axes=nest.shared_loops)) for p in points] if points else [write]
+        )
     return nest.with_writes(writes)
 
 
-def by_phase(nest: Nest) -> Nest:
+def split_by_stride(nest: Nest) -> Nest:
     """Split an axis that is read through `// 2` or `% 2`, so that both become straight lines.
 
     The gradient of a strided window then has a dense convolution in each phase.
     """
-    for position in reversed(range(len(nest.trunk))):
-        axis = nest.trunk[position]
+    for position in reversed(range(len(nest.shared_loops))):
+        axis = nest.shared_loops[position]
         periods = [
             node.args[1].data
             for node in walk(nest.nodes())
@@ -121,7 +123,7 @@ def _divisions(nodes: Sequence[Node]) -> int:
     return sum(n.op in ("floordiv", "mod") for n in walk(nodes, lambda n: n.op != "var"))
 
 
-def with_flat_reads(nest: Nest) -> Nest:
+def linearise_loads(nest: Nest) -> Nest:
     """Read a reshaped tensor by its offset, in which quotients and remainders cancel."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
@@ -135,12 +137,14 @@ def with_flat_reads(nest: Nest) -> Nest:
     return nest.map(lambda nodes: rewrite(nodes, rule))
 
 
-def with_axes_joined(nest: Nest) -> Nest:
+def collapse_loops(nest: Nest) -> Nest:
     """`y[i, j] = f(x[i, j])` for i < 1000, j < 3 becomes one loop of 3000."""
-    groups = [nest.trunk] + [Reduction.of(n).axes for n in walk(nest.nodes()) if n.op == "reduce"]
+    groups = [nest.shared_loops] + [
+        Reduction.of(n).axes for n in walk(nest.nodes()) if n.op == "reduce"
+    ]
     for outer, inner in (pair for group in groups for pair in itertools.pairwise(group)):
         if joined := _join(nest, outer, inner):
-            return with_axes_joined(joined)
+            return collapse_loops(joined)
     return nest
 
 

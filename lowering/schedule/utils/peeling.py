@@ -11,7 +11,7 @@ from lowering.ir.variables import nesting
 from te.core.nodes import ONE, ZERO, Node, reads_data, rebound, rewrite, walk, with_args
 from te.core.primitives import apply, conjoin
 from te.core.reductions import Reduction
-from te.index.domains import Domain, extreme, hull, length, nominal
+from te.index.domains import Domain, estimated, extreme, hull, length
 from te.index.polynomial import Poly
 from te.index.prover import inequality, proves
 from te.index.simplify import (
@@ -45,10 +45,10 @@ class Interior(NamedTuple):
 
     first: int
     end: Node
-    nominal_end: int
+    estimated_end: int
 
     def tiles(self, width: int) -> int:
-        return max(self.nominal_end // width + -self.first // width, 0)
+        return max(self.estimated_end // width + -self.first // width, 0)
 
 
 def interior_of(nest: Nest, axis: Node) -> Interior | None:
@@ -56,15 +56,15 @@ def interior_of(nest: Nest, axis: Node) -> Interior | None:
         return None
     domains = [loosened(write.domain, axis, WIDEST_WINDOW) for write in nest.writes]
     nodes = walk(node for domain in domains for node in (domain.guard, *domain.values))
-    outer = {*nest.trunk, *(var for w in nest.writes for at in w.index for var in at.free)}
-    first, ends, middle = 0, [axis.args[1]], nominal(axis)
+    outer = {*nest.shared_loops, *(var for w in nest.writes for at in w.index for var in at.free)}
+    first, ends, middle = 0, [axis.args[1]], estimated(axis)
     for node in nodes:
         slack = inequality(node) if axis in node.free and not reads_data(node) else None
         line = slack.linear_in(axis) if slack else None
         if not line or line[0].constant not in (1, -1) or not line[1].free.isdisjoint(outer):
             continue
         slope, rest = line[0].offset, line[1]
-        if slope * middle + nominal(rest.node()) < 0:  # then it is false all through the interior
+        if slope * middle + estimated(rest.node()) < 0:  # then it is false all through the interior
             slope, rest = -slope, -rest - 1
         worst = extreme(normal(rest), rest.free, upper=False)
         if worst is not None and slope < 0:
@@ -72,7 +72,7 @@ def interior_of(nest: Nest, axis: Node) -> Interior | None:
         elif worst is not None and worst.op == "const":
             first = max(first, -worst.data)
     end = minimum(*ends)
-    return Interior(first, end, nominal(end)) if first or end is not ends[0] else None
+    return Interior(first, end, estimated(end)) if first or end is not ends[0] else None
 
 
 def _piece(axis: Node, trips: Node, start: Poly, step: int, lanes: int, ragged: bool) -> Piece:

@@ -45,7 +45,7 @@ def reducing(write: Write, axes: tuple[Node, ...]) -> Write:
     )
 
 
-def with_inner_reduction(nest: Nest) -> Nest:
+def accumulate_in_registers(nest: Nest) -> Nest:
     """Accumulate in a register along the axes that do not move a lone write."""
     (write, *others) = nest.writes
     if others or write.combine == "set" or any(map(reads_data, write.index)):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import te
-from lowering.ir.loops import Accumulate, Block, For, descendants
+from lowering.ir.loops import Accumulate, For, StageBody, descendants
 from lowering.pipeline import lower_for
 from lowering.schedule.precision.blocked_sums import most_steps
 from perf_reports.benchmark.workloads import WORKLOADS
@@ -41,7 +41,7 @@ def loops(program):
 
 def formulas(program):
     """Of each nest, without its plan."""
-    blocks = (s for s in descendants(program.body) if isinstance(s, Block))
+    blocks = (s for s in descendants(program.body) if isinstance(s, StageBody))
     return ["\n".join(block.comment).partition("\nLoops:")[0] for block in blocks]
 
 
