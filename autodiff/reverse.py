@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from autodiff.adjoints import Adjoints
+from autodiff.cotangent import total
 from autodiff.simplify import simplify_gradient
 from te.core import dtypes
 from te.core.nodes import Node, const, load, next_serial, reads_data, variable
 from te.core.primitives import apply, cast, conjoin, where
+from te.frontend.custom_gradient import user_rule
 from te.ir.graph import attach, checks_of, require_standalone
-from te.ir.rules import GradientRule, user_rule
+from te.ir.rules import GradientRule
 from te.ir.stages import assign
 from te.ir.tensor import Tensor, as_tensors
 from te.transforms.batching import add_axis
@@ -46,7 +48,7 @@ class _Derivation(Mapping[Tensor, Tensor]):
         require_standalone([*outputs, *inputs, *overrides])
         self._start, self._inputs, self._prefix = next_serial(), set(inputs), prefix
         self._checks = tuple(checks_of(outputs))
-        builder = Adjoints(outputs, inputs, overrides)
+        builder = Adjoints(outputs, [t for x in inputs for t in _with_twin(x)], overrides)
         for output, head in zip(outputs, heads(), strict=True):
             builder.seed(output, head, gated)
         self._raw, self._skipped = builder.run(), builder.skipped
@@ -65,10 +67,14 @@ class _Derivation(Mapping[Tensor, Tensor]):
         return simplify_gradient(results, self._inputs, self._start)
 
     def _in_own_dtype(self, primal: Tensor) -> Tensor:
-        raw = self._raw.get(primal)
-        result = (primal if raw is None else raw).like(f"d{primal.name}", primal.dtype)
-        zero = const(0, dtypes.computed_as(primal.dtype))
-        attach([assign(result, lambda index: zero if raw is None else load(raw, index))])
+        parts = [self._raw[tensor] for tensor in _with_twin(primal) if tensor in self._raw]
+        result = [*parts, primal][0].like(f"d{primal.name}", primal.dtype)
+        dtype = dtypes.computed_as(primal.dtype)
+
+        def value(index: tuple[Node, ...]) -> Node:
+            return total([cast(load(part, index), dtype) for part in parts] or [const(0, dtype)])
+
+        attach([assign(result, value)])
         result.checks = self._checks
         return result
 
@@ -89,6 +95,12 @@ class _Derivation(Mapping[Tensor, Tensor]):
 
     def __len__(self) -> int:
         return len(self._raw | self._finished)
+
+
+def _with_twin(tensor: Tensor) -> list[Tensor]:
+    """A weak tensor is read from its twin wherever float32 would not do."""
+    twin = tensor.precise
+    return [tensor] if twin is None or twin is tensor else [tensor, twin]
 
 
 def float_inputs(inputs: Tensor | Sequence[Tensor]) -> list[Tensor]:

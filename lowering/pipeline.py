@@ -8,7 +8,8 @@ from lowering.ir.loops import Allocate, For, Program, descendants, tensors_in
 from lowering.schedule.passes import optimised, plain
 from lowering.statements.buffers import allocate_buffers, statements
 from lowering.target import Target, host
-from te.core.nodes import load, walk
+from te.core.nodes import Node, load, rewrite, walk
+from te.core.primitives import cast, rebuild
 from te.ir.graph import checks_of, prune, require_standalone, sizes_of, stages_of, tensors_of
 from te.ir.stages import Check, Nest, Stage, assign
 from te.ir.tensor import Tensor, as_tensors
@@ -66,6 +67,7 @@ def lower_for(target: Target | None, outputs: list[Tensor], inputs: list[Tensor]
 def _stages_between(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Stage]:
     """An input may be a computed tensor, whose own stages are then not run."""
     stages, cut = stages_of(outputs), {tensor for tensor in inputs if tensor.stages}
+    stages = _without_twins(stages, inputs, outputs)
     if not cut:
         return stages
     rest: list[Stage] = []
@@ -75,6 +77,22 @@ def _stages_between(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list
         elif not cut.issuperset(stage.outputs):
             rest.append(_without_results(stage, cut))
     return prune([stage for stage in rest if stage.outputs], outputs)
+
+
+def _without_twins(
+    stages: list[Stage], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> list[Stage]:
+    """A weak tensor that is an input has only the values that it is given."""
+    given = {t.precise: t for t in inputs if t.precise is not None and t.precise is not t}
+
+    def read(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op == "load" and old.data in given:
+            return cast(load(given[old.data], args), old.dtype)
+        return rebuild(old, args)
+
+    if not given:
+        return stages
+    return prune([stage.map(lambda nodes: rewrite(nodes, read)) for stage in stages], outputs)
 
 
 def _without_results(stage: Stage, given: set[Tensor]) -> Stage:

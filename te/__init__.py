@@ -4,6 +4,7 @@ import sys as _sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from te.frontend.custom_gradient import custom_gradient
 from te.frontend.define import compute, placeholder, scatter, var
 from te.frontend.functions import (
     abs,
@@ -40,6 +41,7 @@ from te.frontend.functions import (
     tanh,
     trunc,
 )  # fmt: skip
+from te.frontend.methods import attach_methods as _attach_methods
 from te.frontend.recurrence import iterate, scan
 from te.frontend.reducers import (
     argmax,
@@ -57,10 +59,11 @@ from te.frontend.reducers import (
 from te.ir.expr import Expr
 from te.ir.interpreter import evaluate
 from te.ir.printer import pretty_tensors as _pretty_tensors
-from te.ir.rules import custom_gradient
 from te.ir.tensor import Tensor
 from te.ir.tensor import as_tensors as _as_tensors
 from te.lazy import on_first_use
+
+_attach_methods()
 
 # Pickles of format 1 name the function of an op such as custom_op(te.exp) by these modules.
 _sys.modules["te.functions"] = _sys.modules["te.frontend.functions"]

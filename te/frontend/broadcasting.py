@@ -8,9 +8,11 @@ import numpy as np
 from te.core.nodes import reads_data
 from te.frontend.define import compute, constant_tensor
 from te.ir.expr import Expr, operate
+from te.ir.size_guards import matching_shapes
 from te.ir.tensor import Tensor
 
 
+@matching_shapes()
 def broadcast_shape(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
     rank = max((tensor.ndim for tensor in tensors), default=0)
     shape: list[Any] = [1] * rank
@@ -27,15 +29,21 @@ def broadcast_shape(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
     return tuple(shape)
 
 
+@matching_shapes()
 def broadcast_read(tensor: Tensor, index: Sequence[Any]) -> Expr:
     """The element of `tensor` that broadcasting puts at `index`."""
     own = index[len(index) - tensor.ndim :]
     return tensor[tuple(0 if n == 1 else i for n, i in zip(tensor.shape, own, strict=True))]
 
 
+def _as_operand(value: Any) -> Any:
+    is_array = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
+    return constant_tensor(value) if is_array else value
+
+
 def elementwise(function: Callable[..., Any], *operands: Any, name: str) -> Tensor:
     """`function` of the broadcast elements of tensors, arrays and numbers."""
-    items = [constant_tensor(x) if isinstance(x, np.ndarray) and x.ndim else x for x in operands]
+    items = list(map(_as_operand, operands))
 
     def body(*index: Expr) -> Any:
         return function(*(broadcast_read(x, index) if isinstance(x, Tensor) else x for x in items))
@@ -48,6 +56,7 @@ def elementwise(function: Callable[..., Any], *operands: Any, name: str) -> Tens
 
 def on_any(function: Callable[..., Expr], *operands: Any, name: str) -> Any:
     """`function` of elements, or of whole tensors if the operands are those."""
+    operands = tuple(map(_as_operand, operands))
     tensors = [x for x in operands if isinstance(x, Tensor | np.ndarray)]
     exprs = [x.node for x in operands if isinstance(x, Expr)]
     if any(tensor.ndim for tensor in tensors):

@@ -63,12 +63,16 @@ def placeholder(shape: Any, dtype: Any = "float32", name: str | None = None) -> 
 
 
 def constant_tensor(value: Any, dtype: Any = None, name: str = "constant") -> Tensor:
+    """A list of floats is weak, as a Python float is."""
+    if np.ma.is_masked(value):
+        raise TypeError("tegrad has no masked arrays. Pass the data and the mask as two arrays.")
     array = np.asarray(value)
-    if dtype is None:
-        plain_floats = array.dtype.kind == "f" and not isinstance(value, np.ndarray)
-        dtype = "float32" if plain_floats else array.dtype
-    tensor = Tensor(name, array.shape, dtypes.as_dtype(dtype))
-    tensor.data = np.array(array, tensor.dtype, order="C")
+    if dtype is None and array.dtype.kind == "f" and not isinstance(value, np.ndarray):
+        narrow, precise = (constant_tensor(array, kind, name) for kind in ("float32", "float64"))
+        return narrow.weaken(precise)
+    tensor = Tensor(name, array.shape, dtypes.as_dtype(array.dtype if dtype is None else dtype))
+    with np.errstate(over="ignore"):
+        tensor.data = np.array(array, tensor.dtype, order="C")
     tensor.data.flags.writeable = False
     return tensor
 
@@ -131,6 +135,18 @@ def stored(expr: Expr, dtype: str) -> Node:
     return convert(expr, dtype)
 
 
+def _weakened(tensor: Tensor, expr: Expr) -> list[Tensor]:
+    """Make the tensor of a weak float weak. Returns its twin, if one is still to be defined."""
+    if not expr.weak or not dtypes.is_float(expr.dtype):
+        return []
+    if tensor.dtype == "float64":
+        tensor.weaken(tensor)
+        return []
+    twin = tensor.like(dtype="float64")
+    twin.checks = tensor.weaken(twin).checks
+    return [twin]
+
+
 def compute(
     shape: Any,
     fn: Callable[..., Any] | None = None,
@@ -154,7 +170,7 @@ def compute(
     axes = index_variables(names, extents)
     result = function(*as_arguments(axes))
     several = isinstance(result, tuple | list)
-    writes = []
+    writes, twins = [], []
     for position, item in enumerate(result if several else [result]):
         if item is None:
             raise TypeError(f"The function of {name} returned None. It must return an element.")
@@ -164,8 +180,9 @@ def compute(
         check_scope(tensor.name, [value], axes)
         tensor.checks = checks_for(tensor.name, list(reads_in([(value, TRUE)], axes)))
         writes.append(Write(tensor, axes, axes, value))
-    if writes:
-        attach(canonicalise_stage(Nest(tuple(writes))))
+        twins += [Write(twin, axes, axes, expr.node) for twin in _weakened(tensor, expr)]
+    for group in filter(None, (writes, twins)):
+        attach(canonicalise_stage(Nest(tuple(group))))
     return tuple(write.tensor for write in writes) if several else writes[0].tensor
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from te.core.nodes import FALSE, TRUE, Node, walk
-from te.core.primitives import apply, conjoin, disjoin
+from te.core.primitives import apply, cast, conjoin, disjoin
 from te.core.reductions import Reduction
 from te.index.polynomial import Poly
 from te.index.prover import facts_of, nonempty, within
@@ -16,6 +16,8 @@ from te.ir.stages import Check
 from te.ir.tensor import Tensor
 
 _LONGEST_ASIDE = 40  # characters
+# An integer's exponent must not be negative, which is checked as if it were an index of this.
+_EXPONENTS = Tensor(Check.EXPONENT, (2**63 - 1,), "int64")
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ def reads_in(roots: Sequence[tuple[Node, Node]], axes: tuple[Node, ...]) -> Iter
     for node, guard in reversed(path_guards(roots).items()):
         if node.op == "load":
             yield Access(node.data, node.args, axes, guard)
+        elif node.op == "power" and node.dtype.startswith("int"):
+            yield Access(_EXPONENTS, (cast(node.args[1], "int64"),), axes, guard, "raises to")
         elif node.op == "reduce":
             parts = Reduction.of(node)
             for depth, axis in enumerate(parts.axes):

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
 
 from te.core import dtypes
-from te.core.nodes import TRUE, Node, const, reads_data
+from te.core.nodes import TRUE, Node, analyse, const, load, reads_data
 from te.core.primitives import PRIMITIVES, apply, cast
+from te.index.polynomial import Poly
+from te.index.prover import proves
 from te.index.simplify import simplify
+from te.ir.size_guards import decide
 
 Scalar = bool | int | float | np.generic
-
-# Python's `==` takes two sizes to differ unless they are provably equal. A list here collects them.
-assumed_unequal: ContextVar[list[tuple[Node, ...]] | None] = ContextVar("unequal", default=None)
 
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _LARGEST_UNROLLED_POWER = 4
@@ -90,7 +89,10 @@ class Expr(Operators):
 
     @property
     def stored_dtype(self) -> str:
-        return "float32" if self.weak and dtypes.is_float(self.dtype) else self.dtype
+        """A weak float is stored in float32, unless that would drop digits of integer data."""
+        if not self.weak or not dtypes.is_float(self.dtype):
+            return self.dtype
+        return "float64" if _holds_long_integers(self.node) else "float32"
 
     @property
     def name(self) -> str:
@@ -100,25 +102,17 @@ class Expr(Operators):
         return str(self.node.data if self.node.op == "size" else self.node.data.name)
 
     def __eq__(self, other: object) -> Any:
-        return self._compare("eq", other)
+        return self._operate("eq", self, other)
 
     def __ne__(self, other: object) -> Any:
-        return self._compare("ne", other)
-
-    def _compare(self, op: str, other: object) -> Any:
-        return self._operate(op, self, other.element() if isinstance(other, Operators) else other)
+        return self._operate("ne", self, other)
 
     def __hash__(self) -> int:
         return hash(self.node)
 
     def __bool__(self) -> bool:
-        # Shapes are tuples that hold sizes, and comparing two of them must work.
-        if self.dtype == "bool" and not self.node.free and not reads_data(self.node):
-            settled = simplify(self.node)
-            if settled.op in ("eq", "ne") and (assumed := assumed_unequal.get()) is not None:
-                assumed.append(settled.args)
-            if settled.op in ("const", "eq", "ne"):
-                return bool(settled.data) or settled.op == "ne"
+        if not self.node.free and not reads_data(self.node):
+            return decide(cast(self.node, "bool"))
         raise TypeError(
             f"`{self}` has no value yet, so Python's if, and, or, not, max, min and chained "
             "comparisons cannot use it. Write te.if_then_else(cond, a, b), te.all(...), "
@@ -139,6 +133,20 @@ class Expr(Operators):
 
     def __repr__(self) -> str:
         return repr(self.node)
+
+
+def _holds_long_integers(root: Node) -> bool:
+    def rule(node: Node) -> bool:
+        if node.op == "load":
+            tensor = node.data
+            long = tensor.dtype in dtypes.INTEGERS and dtypes.ITEM_SIZE[tensor.dtype] >= 4
+            return long or tensor.has_long_integers
+        return carries(node) and any(arg.cache["long integers"] for arg in node.args)
+
+    def carries(node: Node) -> bool:
+        return node.op not in ("load", "var") and node.dtype != "bool"
+
+    return bool(analyse(root, "long integers", rule, carries))
 
 
 def as_expr(value: Any) -> Expr:
@@ -194,7 +202,10 @@ def convert(expr: Expr, dtype: str) -> Node:
     """The node of `expr` as an operand of type `dtype`."""
     if not _fits(expr, dtype):
         raise OverflowError(f"{expr} does not fit in {dtype}. Use a wider dtype, with .astype.")
-    return cast(expr.node, dtypes.computed_as(dtype))
+    node = expr.node
+    if dtype == "float32" and node.op == "load" and node.data.rounded is not None:
+        return load(node.data.rounded, node.args)  # the same bits, for half the traffic
+    return cast(node, dtypes.computed_as(dtype))
 
 
 def operate(op: str, *operands: Any) -> Expr:
@@ -209,6 +220,8 @@ def operate(op: str, *operands: Any) -> Expr:
             f"{PRIMITIVES[op].symbol} needs integers or conditions, but got "
             f"{' and '.join(e.stored_dtype for e in exprs)}. Put each comparison in parentheses."
         )
+    if op == "power" and _gives_fractions(*exprs):
+        dtype, weak = "float64", True
     if kind == "float" and not dtypes.is_float(dtype):
         if op in ("floor", "ceil", "trunc", "round"):
             return exprs[0]
@@ -224,6 +237,14 @@ def operate(op: str, *operands: Any) -> Expr:
     if op == "power" and nodes[1].op == "const":
         return Expr(_fixed_power(*nodes), dtype, weak)
     return Expr(apply(op, *nodes), dtype, weak)
+
+
+def _gives_fractions(base: Expr, exponent: Expr) -> bool:
+    """Whether an integer is raised to a power that is never positive, as in Python's `2 ** -i`."""
+    if dtypes.is_float(base.dtype) or dtypes.is_float(exponent.dtype):
+        return False
+    power = Poly.of(simplify(cast(exponent.node, "int64")))
+    return exponent.dtype != "uint64" and proves(-power) and not proves(power)
 
 
 def _compare(op: str, exprs: list[Expr], dtype: str) -> Expr:
@@ -248,8 +269,6 @@ def _compare_across_signs(op: str, nodes: list[Node]) -> Node:
 
 
 def _fixed_power(base: Node, exponent: Node) -> Node:
-    if exponent.data < 0 and not dtypes.is_float(base.dtype):
-        raise ValueError("Integers cannot be raised to a negative power. Use a float exponent.")
     if exponent.data not in range(1, _LARGEST_UNROLLED_POWER + 1):
         return const(1, base.dtype) if exponent.data == 0 else apply("power", base, exponent)
     square = apply("mul", base, base)

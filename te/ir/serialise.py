@@ -57,7 +57,7 @@ def reachable(tensors: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[T
         checks = [check for check in tensor.checks if check not in seen]
         needs = [other for stage in tensor.stages for other in needed_by(stage, tensor)]
         needs += [other for check in checks for other in check.reads]
-        needs += [tensor.length] if tensor.length is not None else []
+        needs += [other for other in (tensor.length, tensor.precise) if other is not None]
         needs += tensor.rule.deps if tensor.rule else ()
         found += [other for other in dict.fromkeys(needs) if other not in seen]
         seen.update(needs, checks)
@@ -111,6 +111,7 @@ class _Writer:
             "checks": [self.checks[check] for check in tensor.checks],
             "data": None if data is None else data.astype(_little(tensor.dtype)).tobytes(),
             "length": None if tensor.length is None else self.tensors[tensor.length],
+            "precise": None if tensor.precise is None else self.tensors[tensor.precise],
             "rule": rule and ([self.tensors[dep] for dep in rule.deps], function),
         }
 
@@ -225,6 +226,8 @@ class _Reader:
             tensor.data.flags.writeable = False
         if record["length"] is not None:
             tensor.length = self.tensors[record["length"]]
+        if record.get("precise") is not None:
+            tensor.weaken(self.tensors[record["precise"]])
         if record["rule"] is not None:
             places, function = record["rule"]
             deps = tuple(self.tensors[place] for place in places)

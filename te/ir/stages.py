@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from te.core.nodes import (
     TRUE,
@@ -210,6 +210,8 @@ class Check(Statement):
     dimension: int
     site: str
 
+    EXPONENT: ClassVar[str] = ""  # the target of a check on an integer's exponent
+
     def nodes(self) -> list[Node]:
         return [*self.axes, self.guard, self.index, self.extent]
 
@@ -220,7 +222,12 @@ class Check(Statement):
     def inside(self, axes: tuple[Node, ...]) -> Self:
         return replace(self, axes=axes + self.axes)
 
-    def error(self, value: int, extent: int, point: str = "") -> IndexError:
+    def error(self, value: int, extent: int, point: str = "") -> Exception:
+        if self.target == self.EXPONENT:
+            return ValueError(
+                f"An integer is raised to the power {value}{point}, which is no integer. "
+                f"Make the base a float, as in 2.0 ** k.\n  {self.site}"
+            )
         return IndexError(
             f"{self.access}, which reaches {value}{point}, but {self.target} has {extent} "
             f"elements on axis {self.dimension}.\nKeep the index in range, by a smaller shape or "

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from te.core.nodes import Extent, Node, as_node, load, next_serial
-from te.ir.expr import Expr, Operators, Scalar, as_index
+from te.ir.expr import Expr, Operators, as_index
 
 if TYPE_CHECKING:
     from te.ir.rules import GradientRule
@@ -20,7 +20,10 @@ _AXIS_NAMES = "ijklpqrs"
 class Tensor(Operators):
     """Index it to get an element; combine it with others to get a new tensor.
 
-    Tensors come from `placeholder`, `compute` and their kin, and hash and compare by identity.
+    Tensors come from `placeholder`, `compute` and their kin, and hash by identity.
+
+    A weak tensor, such as a table of `cos(0.1 * i)`, takes the precision of what it meets. Its
+    elements are read from `precise`, which is float64: a twin, or the tensor itself.
     """
 
     def __init__(
@@ -36,6 +39,8 @@ class Tensor(Operators):
         self.data: np.ndarray[Any, Any] | None = None  # of a constant
         self.rule: GradientRule | None = None
         self.length: Tensor | None = None  # how much of axis 0 is filled, if that depends on data
+        self.precise: Tensor | None = None  # of a weak tensor
+        self.rounded: Tensor | None = None  # of such a twin: the weak tensor
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -49,6 +54,16 @@ class Tensor(Operators):
     @property
     def is_placeholder(self) -> bool:
         return not self.stages and self.data is None
+
+    @property
+    def has_long_integers(self) -> bool:
+        """Whether it is weak, and made from integers that float32 cannot hold."""
+        return self.precise is self and not self.is_placeholder
+
+    def weaken(self, precise: Tensor) -> Tensor:
+        self.precise = precise
+        precise.rounded = None if precise is self else self
+        return self
 
     def like(self, name: str | None = None, dtype: str | None = None) -> Tensor:
         """A tensor of the same shape, which nothing defines yet."""
@@ -72,6 +87,8 @@ class Tensor(Operators):
             )
 
     def _element(self, index: list[Node]) -> Expr:
+        if self.precise is not None:
+            return Expr(load(self.precise, index), weak=True)
         return Expr(load(self, index), self.dtype)
 
     def __call__(self, *index: Any) -> Expr:
@@ -85,30 +102,12 @@ class Tensor(Operators):
             )
         return self[()]
 
-    def astype(self, dtype: Any) -> Tensor:
-        from te.frontend.broadcasting import elementwise
+    if TYPE_CHECKING:  # the front end attaches these, in te/frontend/methods.py
 
-        return elementwise(lambda x: x.astype(dtype), self, name="cast")
-
-    def _operate(self, op: str, *operands: Any) -> Any:
-        from te.frontend.broadcasting import operate_on_any
-
-        if not all(isinstance(x, Scalar | Operators | np.ndarray) for x in operands):
-            return NotImplemented
-        return operate_on_any(op, *operands)
-
-    def __matmul__(self, other: Any) -> Any:
-        from te import ops
-
-        return ops.matmul(self, other)
-
-    def __eq__(self, other: object) -> Any:
-        is_element = not self.ndim and isinstance(other, Scalar | np.ndarray)
-        return self.element() == other if is_element else NotImplemented
-
-    def __ne__(self, other: object) -> Any:
-        is_element = not self.ndim and isinstance(other, Scalar | np.ndarray)
-        return self.element() != other if is_element else NotImplemented
+        def astype(self, dtype: Any) -> Tensor: ...
+        def __matmul__(self, other: Any) -> Any: ...
+        def __eq__(self, other: object) -> Any: ...
+        def __ne__(self, other: object) -> Any: ...
 
     __hash__ = object.__hash__
 

@@ -12,6 +12,7 @@ from te.core import dtypes
 from te.frontend.define import compute, constant_tensor
 from te.frontend.dispatch import dispatched
 from te.ir.expr import Expr, Scalar
+from te.ir.size_guards import matching_shapes
 from te.ir.tensor import Tensor
 from te.ops.indexing import Size, as_size, is_below
 
@@ -47,7 +48,8 @@ def operator(function: Function) -> Function:
             if alias in kwargs and name in parameters and name not in kwargs:
                 kwargs[name] = kwargs.pop(alias)
         named = (*map(converted, positional, args), *args[len(positional) :])
-        return function(*named, **{key: converted(key, value) for key, value in kwargs.items()})
+        with matching_shapes():
+            return function(*named, **{key: converted(key, value) for key, value in kwargs.items()})
 
     return cast(Function, dispatched(wrapper))
 

@@ -116,7 +116,7 @@ def test_shapes():
     n = te.var("n")
     x = te.placeholder((np.int32(3), n - 2 + 2, n - n, (n + 1) // 2), np.dtype(">f8"))
     assert x.shape == (3, te.var("n"), 0, (1 + n) // 2)
-    assert x.shape != (3, 3, 0, 3)
+    assert x.shape != (4, n, 0, 3)
     assert [type(size) for size in x.shape[::2]] == [int, int]
     assert (x.dtype, x.ndim, te.placeholder(4).shape) == ("float64", 4, (4,))
 
@@ -129,7 +129,7 @@ def test_sizes_are_solved_from_shapes_or_given():
     assert_equal(value_of(y, n=5, m=1, k=2), [[5, 5]])
 
 
-def test_whole_tensors_broadcast_and_compare_by_identity():
+def test_whole_tensors_broadcast():
     a, b = np.arange(6.0).reshape(2, 1, 3), np.arange(4.0).reshape(4, 1)
     x, y = constants(a, b)
     assert_equal(value_of(-x * y + 1 / (b + y + 1)), -a * b + 1 / (2 * b + 1))
@@ -137,7 +137,6 @@ def test_whole_tensors_broadcast_and_compare_by_identity():
         value_of(te.if_then_else(x > y, x, te.max(y, 2, 1))), np.where(a > b, a, b.clip(2))
     )
     assert_equal(value_of((x * y[1, 0]).astype("int8")), a.astype("int8"))
-    assert (x == x, x == y, x != y, len({x, y, x})) == (True, False, True, 2)
 
 
 def test_a_constant_is_a_copy():

@@ -100,7 +100,6 @@ VALUE_ERRORS = [
     (lambda: te.placeholder((2**63,)), "has a size that does not fit in int64"),
     (lambda: y(lambda i: 0, (small[0],)), "a shape may use only numbers and sizes"),
     (lambda: x + a, "Cannot broadcast x (4,) and a (4, 3): 4 and 3 differ"),
-    (lambda: n**-1, "Integers cannot be raised to a negative power"),
     (lambda: y(lambda i: x[k]), "y uses the reduce axis k outside its reduction. Reduce over it"),
     (lambda: y(lambda i: te.max(x[k], k)), "To reduce over it, write te.max(expr, axis=k)"),
     (lambda: y(lambda i: te.compute((), lambda: x[i], "t")), "t uses i, an index of another"),

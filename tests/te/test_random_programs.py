@@ -14,7 +14,7 @@ def test_normal_form_means_what_was_written(seed, monkeypatch):
     options = {"scale": "small" if seed % 2 else "tiny", "ties": seed % 3 == 0}
     tidied = random_program(seed, **options).evaluate()
     for module in ("te.frontend.define", "te.frontend.recurrence"):
-        monkeypatch.setattr(f"{module}.tidy_stage", lambda stage: [stage])
+        monkeypatch.setattr(f"{module}.canonicalise_stage", lambda stage: [stage])
     for actual, expected in zip(tidied, random_program(seed, **options).evaluate(), strict=True):
         assert np.isfinite(actual).all()
         np.testing.assert_allclose(actual, expected, 1e-6, 1e-9, strict=True)

@@ -52,8 +52,8 @@ def test_any_provably_earlier_step():
     [
         *((dtype, {}, dtype) for dtype in ("float16", "float32", "float64", "int8", "int64")),
         ("bool", {}, "int64"),
-        ("int32", {"init": 0.5}, "float32"),
-        ("int32", {"init": 1e30}, "float32"),
+        ("int16", {"init": 0.5}, "float32"),
+        ("int32", {"init": 1e30}, "float64"),
         ("float64", {"init": 1e30}, "float64"),
         ("float16", {"dtype": "float64"}, "float64"),
         ("float32", {"init": te.placeholder((), "float64")}, "float64"),

@@ -25,8 +25,6 @@ def test_pairs_of_dtypes():
     for a, b in itertools.product(dtypes.ALL, repeat=2):
         floats = [dtype for dtype in (a, b) if dtype in dtypes.FLOATS]
         expected = np.result_type(*(floats or (a, b))).name
-        if not floats and expected == "float64":  # made only from integers
-            expected = "float32"
         for function in (operator.mul, te.max, lambda u, v: te.if_then_else(u > v, u, v)):
             assert stored(function(element(a), element(b))) == expected, (a, b)
 
@@ -40,10 +38,10 @@ def test_scalars_and_indices_never_widen_a_float(dtype):
 
 @pytest.mark.parametrize("dtype", WHOLE)
 def test_integers_with_numbers(dtype):
-    x = element(dtype)
+    x, holding = element(dtype), "float64" if dtypes.ITEM_SIZE[dtype] >= 4 else "float32"
     assert stored(x + 1) == (np.ones(1, dtype) + 1).dtype
     assert stored(x * np.uint16(2)) == np.result_type(dtype, "uint16")
-    assert stored(x / 2) == stored(x * 0.5) == stored(te.exp(x)) == "float32"
+    assert stored(x / 2) == stored(x * 0.5) == stored(te.exp(x)) == holding
     assert stored(te.floor(x)) == stored(te.abs(x)) == dtype
 
 

@@ -16,8 +16,8 @@ from autodiff.runtime.tracing.arguments import (
 from autodiff.runtime.tracing.operation import Operation
 from te.core.nodes import Node
 from te.frontend.define import placeholder, var
-from te.ir.expr import assumed_unequal
 from te.ir.graph import placeholders_of
+from te.ir.size_guards import deciding_sizes
 from te.ir.sizes import size_value
 from te.ir.tensor import Tensor
 
@@ -116,11 +116,15 @@ class Tracer:
             inputs.append(placeholder(shape, dtype, name))
         args, kwargs = te_arguments(structure, inputs)
         unequal: list[tuple[Node, ...]] = []
-        token = assumed_unequal.set(unequal)
-        try:
+
+        def assume_unequal(condition: Node) -> bool:
+            if condition.op not in ("eq", "ne"):
+                raise TypeError(f"`{condition}` has no value yet. Write te.if_then_else.")
+            unequal.append(condition.args)
+            return condition.op == "ne"
+
+        with deciding_sizes(assume_unequal):
             result = self._function(*args, **kwargs)
-        finally:
-            assumed_unequal.reset(token)
         outputs = self._as_outputs(result, inputs)
         return Trace(Operation(inputs, outputs), isinstance(result, Tensor), unequal)
 

@@ -55,7 +55,7 @@ def test_a_kernel_is_built_for_each_shape_dtype_and_constant(builds):
         assert_array_equal(scaled(x, by), x * by, strict=True)
     assert len(builds) == 1
     for _ in range(2):  # these constants are equal in Python
-        assert [scaled(x, by).dtype for by in (0, 0.0, -0.0)] == ["int32", "float32", "float32"]
+        assert [scaled(x, by).dtype for by in (0, 0.0, -0.0)] == ["int32", "float64", "float64"]
         assert np.signbit(scaled(x, -0.0)).all()
     assert len(builds) == 4
     assert (scaled.__name__, scaled.__doc__) == ("scaled", "Multiply.")

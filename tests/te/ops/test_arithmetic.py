@@ -48,8 +48,7 @@ def test_special_values_and_numbers(name):
 @pytest.mark.parametrize("name", [*ARITHMETIC, *COMPARISONS, "left_shift", "right_shift"])
 def test_integers_promote_as_in_numpy(name):
     a, b = integers(-9, 9, 4, 3, dtype="int32"), integers(0, 5, 3, dtype="uint8")
-    reference = (lambda a, b: np.float32(a / b)) if name == "divide" else getattr(np, name)
-    like_numpy(getattr(ops, name), reference, a, b)
+    like_numpy(getattr(ops, name), getattr(np, name), a, b)
 
 
 def test_arrays_lists_and_numbers_are_constants():
