@@ -85,5 +85,6 @@ TG_ROUTINES(u8, uint8_t)
 TG_ROUTINES(u16, uint16_t)
 TG_ROUTINES(u32, uint32_t)
 TG_ROUTINES(u64, uint64_t)
+TG_ROUTINES(b8, uint8_t)
 
 #endif

@@ -1,12 +1,13 @@
 """The machine that a schedule is made for."""
 
 import functools
+import itertools
 import os
+import platform
 from dataclasses import dataclass
 
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined,unused-ignore]
-
 LINE_BYTES = 64
+_AVX512_FLAGS = frozenset(("avx512f", "avx512vl", "avx512dq", "avx512bw"))  # as in csrc/target.h
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,21 @@ class Target:
 
 
 @functools.cache
+def cpu_fields() -> dict[str, str]:
+    """What Linux says of the first core. Other systems give nothing."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            lines = [line.partition(":") for line in itertools.takewhile(str.strip, file)]
+    except OSError:
+        return {}
+    return {name.strip(): text.strip() for name, _, text in lines}
+
+
+@functools.cache
 def host() -> Target:
-    features, cores = _multiarray_umath.__cpu_features__, os.cpu_count() or 1
-    if features.get("AVX512_SKX"):
+    flags, cores = set(cpu_fields().get("flags", "").split()), os.cpu_count() or 1
+    if flags >= _AVX512_FLAGS:
         return Target(64, 32, cores, l2_bytes=1 << 20)
-    if features.get("AVX2"):
+    if "avx2" in flags:
         return Target(32, 16, cores)
-    return Target(16, 32 if features.get("NEON") else 16, cores)
+    return Target(16, 32 if platform.machine() in ("aarch64", "arm64") else 16, cores)

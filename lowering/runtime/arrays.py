@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from lowering.target import LINE_BYTES
 from te.core.dtypes import ITEM_SIZE
 from te.ir.tensor import Tensor
 
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 
-CACHE_LINE = 64
 LEAST_ALIGNED_BYTES = 2**14  # aligning a smaller result takes longer than it saves
 _MOST_OVERLAP_WORK = 10**7
 
@@ -25,6 +25,11 @@ def as_input(value: Any, tensor: Tensor) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{tensor.name} got a value that is not an array: {error}") from None
+    if array is not value and _has_masked_elements(value, array.ndim):
+        raise ValueError(
+            f"{tensor.name} got a masked array, and a kernel would read its masked elements. "
+            "Pass .filled(value), and the mask as another input if it is needed."
+        )
     if isinstance(value, int | float | np.generic | list | tuple | range):
         return _cast(array, tensor)
     if not _has_dtype(array, tensor):
@@ -34,6 +39,13 @@ def as_input(value: Any, tensor: Tensor) -> Array:
             f"as made by .astype({tensor.dtype!r}), or change the placeholder's dtype."
         )
     return array
+
+
+def _has_masked_elements(value: Any, depth: int) -> bool:
+    """`numpy.asarray` drops masks, those of arrays in lists too."""
+    if isinstance(value, list | tuple):
+        return depth > 0 and any(_has_masked_elements(item, depth - 1) for item in value)
+    return hasattr(value, "mask") and np.ma.isMaskedArray(value) and bool(np.any(value.mask))
 
 
 def _has_dtype(array: Array, tensor: Tensor) -> bool:
@@ -57,16 +69,7 @@ def is_dense(array: Array) -> bool:
 
 def as_buffer(array: Array) -> Array:
     """`array` itself if C can read it, and otherwise a copy that C can."""
-    if array.dtype.kind == "b" and _has_other_truths(array):
-        return np.asarray(array.view("uint8") != 0, order="C")
     return array if is_dense(array) else np.array(array, array.dtype.name, order="C")
-
-
-def _has_other_truths(mask: Array) -> bool:
-    """NumPy takes any byte but 0 as true, and image libraries hand over 255."""
-    if mask.size < LEAST_ALIGNED_BYTES:
-        return bool(mask.tobytes().translate(None, b"\0\1"))
-    return bool(mask.view("uint8").max() > 1)
 
 
 def require_addressable(tensor: Tensor, shape: Shape) -> None:
@@ -79,8 +82,8 @@ def require_addressable(tensor: Tensor, shape: Shape) -> None:
 
 def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """`numpy.empty`, starting on a cache line, so that no vector store straddles two."""
-    block = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, block, -block.ctypes.data % CACHE_LINE)
+    block = np.empty(math.prod(shape) * dtype.itemsize + LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % LINE_BYTES)
 
 
 def as_targets(
@@ -116,6 +119,8 @@ def _require_fit(target: Any, tensor: Tensor, shape: Shape) -> None:
         raise TypeError(f"{what} must be {tensor.dtype}, but is {target.dtype.name}.")
     if target.shape != shape:
         raise ValueError(f"{what} must have shape {shape}, but has shape {target.shape}.")
+    if _has_masked_elements(target, 0):
+        raise ValueError(f"{what} has masked elements, which would hide results. Pass its .data.")
     if not target.flags.writeable:
         raise ValueError(f"{what} is read-only. Pass a writable one.")
     if not target.flags.c_contiguous and _overlaps_itself(np.asarray(target)):

@@ -7,15 +7,14 @@ import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import _cffi_backend
 import numpy as np
 
 from lowering.backends.c import emit_c
 from lowering.pipeline import lower
 from lowering.runtime.arrays import Array, Shape, as_buffer, as_input, as_targets, is_dense
 from lowering.runtime.compiler import compile_library
-from lowering.runtime.host import thread_count
-from lowering.runtime.loader import load_library
+from lowering.runtime.host import default_threads, thread_count
+from lowering.runtime.loader import ffi, load_library
 from lowering.runtime.plan import CallPlan, make_plan
 from te.ir import serialise
 from te.ir.sizes import named_sizes
@@ -31,9 +30,8 @@ _ENTRY = (
 _OUT_OF_MEMORY, _FIRST_CHECK = 1, 2
 _MOST_PLANS = 512
 
-_ffi: Any = _cffi_backend.FFI()  # cffi.FFI wraps these methods in Python, at twice the cost
-_pointer_to = _ffi.from_buffer
-_pointer_at = functools.partial(_ffi.cast, "void *")
+_pointer_to = ffi.from_buffer
+_pointer_at = functools.partial(ffi.cast, "void *")
 
 
 def build(
@@ -55,13 +53,13 @@ class Kernel:
 
     def __init__(self, program: Program, single: bool, optimize: bool) -> None:
         self.program, self.source, self.threads = program, emit_c(program), thread_count()
-        self.entry = load_library(compile_library(self.source), _ENTRY).tegrad_kernel
+        library = load_library(compile_library(self.source), _ENTRY)
+        self.entry, self._openmp_threads = library.tegrad_kernel, library.omp_get_max_threads
         self.fault_length = 2 + max((len(check.axes) for check in program.checks), default=0)
         self._single, self._optimize = single, optimize
         self.constants = [_pointer_to(tensor.data) for tensor in program.constants]
         self._trims = [k for k, tensor in enumerate(program.outputs) if tensor.length is not None]
-        self._masks = any(tensor.dtype == "bool" for tensor in program.inputs)
-        self._unused_fault = None if program.checks else _ffi.new("int64_t[]", self.fault_length)
+        self._unused_fault = None if program.checks else ffi.new("int64_t[]", self.fault_length)
         self._plans: dict[tuple[Any, ...], CallPlan] = {}
         self._direct_plans: dict[tuple[Any, ...], CallPlan] = {}  # for arrays that need no copy
 
@@ -82,7 +80,7 @@ class Kernel:
         if plan is None:
             return self._call_with_care(arrays, out, sizes)
         results = [allocate(shape, dtype) for allocate, shape, dtype in plan.results]
-        self._launch(plan, map(as_buffer, arrays) if self._masks else arrays, results)
+        self._launch(plan, arrays, results)
         if self._trims:
             self.trim(results)
         return results[0] if self._single else tuple(results)
@@ -137,9 +135,15 @@ class Kernel:
         pointer: Callable[[Any], Any] = _pointer_to,
     ) -> None:
         buffers = [*map(pointer, inputs), *self.constants, *map(pointer, results)]
-        fault = self._unused_fault or _ffi.new("int64_t[]", self.fault_length)
-        if status := self.entry(buffers, plan.sizes, self.threads, fault):
+        fault = self._unused_fault or ffi.new("int64_t[]", self.fault_length)
+        if status := self.entry(buffers, plan.sizes, self.threads_now(), fault):
             raise self.error(status, list(fault))
+
+    def threads_now(self) -> int:
+        """How many threads a call from this thread may use."""
+        if self._openmp_threads is None:
+            return 1
+        return self.threads or default_threads(self._openmp_threads)
 
     def error(self, status: int, fault: Sequence[int]) -> Exception:
         """What the C means by a status other than 0."""
@@ -178,7 +182,7 @@ def _restore(version: int, stored: bytes) -> Kernel:
 
 
 def _layouts(arrays: Sequence[Array]) -> tuple[Any, ...]:
-    return tuple([(array.shape, array.dtype, array.flags.num) for array in arrays])
+    return tuple([(type(array), array.shape, array.dtype, array.flags.num) for array in arrays])
 
 
 def _remember(plans: dict[tuple[Any, ...], CallPlan], key: tuple[Any, ...], plan: CallPlan) -> None:

@@ -1,50 +1,84 @@
-"""Load shared libraries into this process, and keep OpenMP alive across `fork`."""
+"""Load shared libraries for as long as they can be called, and keep OpenMP alive throughout."""
 
 import contextlib
 import ctypes
-import functools
 import hashlib
 import os
+import re
 import tempfile
+import weakref
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import cffi
+import _cffi_backend
 
 from lowering.runtime import cache
 
 _OMP_PAUSE_SOFT = 1
-_loaded: dict[bytes, Any] = {}
+_FUNCTION_NAME = re.compile(r"(\w+)\s*\(")
+
+_backend: Any = _cffi_backend
+ffi: Any = _backend.FFI()  # cffi.FFI never unloads, and its methods cost twice as much
 
 
-@functools.cache
-def _interface(declarations: str) -> cffi.FFI:
-    ffi = cffi.FFI()
-    ffi.cdef(declarations)
-    return ffi
+class _Mapping:
+    """One library in memory. cffi unloads it when `handle` is collected."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+        self.max_threads = _pin_openmp(handle)
+
+    def function(self, declaration: str) -> tuple[str, Any]:
+        """Its name, and a pointer to it that keeps this library loaded."""
+        name = _FUNCTION_NAME.findall(declaration)[0]
+        kind = ffi.typeof(_FUNCTION_NAME.sub("(*)(", declaration, count=1))
+        return name, ffi.gc(self.handle.load_function(kind, name), lambda _: self)
+
+
+_loaded: weakref.WeakValueDictionary[bytes, _Mapping] = weakref.WeakValueDictionary()
 
 
 def load_library(library: bytes, declarations: str) -> Any:
-    """The functions that `declarations` name. They release the GIL, and are never unloaded.
+    """The functions that `declarations` name, as attributes. They release the GIL.
 
-    A private copy is mapped, so nothing that later happens to the cache can reach running code.
-    Unloading the last kernel would take OpenMP away from under its own waiting threads.
+    The code stays loaded while Python refers to any of them, as it does during a call. Whoever
+    gives an address to C must keep the function too. `omp_get_max_threads` is that of the OpenMP
+    that the library uses, or None.
     """
     digest = hashlib.sha256(library).digest()
-    if digest not in _loaded:
-        ffi = _interface(declarations)
+    mapping = _loaded.get(digest)
+    if mapping is None:
         try:
-            _loaded[digest] = _map_copy(ffi, library, digest, None)
+            handle = _map_copy(library, digest, None)
         except OSError:  # the temporary folder is often mounted noexec
-            _loaded[digest] = _map_copy(ffi, library, digest, cache.directory())
-    return _loaded[digest]
+            handle = _map_copy(library, digest, cache.directory())
+        mapping = _loaded[digest] = _Mapping(handle)
+    functions = dict(mapping.function(text) for text in declarations.split(";") if text.strip())
+    return SimpleNamespace(**functions, omp_get_max_threads=mapping.max_threads)
 
 
-def _map_copy(ffi: cffi.FFI, library: bytes, digest: bytes, parent: Path | None) -> Any:
+def _map_copy(library: bytes, digest: bytes, parent: Path | None) -> Any:
+    """The copy is private, so nothing that later happens to the cache can reach running code."""
     with tempfile.TemporaryDirectory(prefix="tegrad-", dir=parent) as folder:
         path = Path(folder, f"{digest.hex()[:16]}.so")
         path.write_bytes(library)
-        return ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
+        return _backend.load_library(str(path), os.RTLD_NOW)
+
+
+def _pin_openmp(handle: Any) -> Any:
+    """Keep the library's OpenMP loaded for good, since its idle threads run its code.
+
+    Returns its `omp_get_max_threads`, or None if the library uses no OpenMP.
+    """
+    try:
+        function = handle.load_function(ffi.typeof("int(*)(void)"), "omp_get_max_threads")
+    except AttributeError:
+        return None
+    found = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the name of the file
+    ctypes.PyDLL(None).dladdr(ctypes.c_void_p(int(ffi.cast("uintptr_t", function))), found)
+    ctypes.CDLL(os.fsdecode(found[0] or b""), os.RTLD_NOLOAD | os.RTLD_NODELETE)
+    return function
 
 
 def _release_openmp_threads() -> None:

@@ -16,7 +16,7 @@ _TYPE_OR_MACRO = re.compile(r"[fiu]\d+x\d+|u?int\d+_t|[A-Z][A-Z0-9_]{2,}")
 _LONGEST_NAME = 40
 _LONGEST_COMMENT = 24  # lines
 
-_NAMES = {"float16": "f16", "bool": "u8"}
+_NAMES = {"float16": "f16", "bool": "b8"}
 _STORED_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
 
 
@@ -36,7 +36,7 @@ def comment(lines: tuple[str, ...]) -> list[str]:
 
 
 def tag(dtype: str) -> str:
-    """As in the names of csrc/: f32, i64, u8."""
+    """As in the names of csrc/: f32, i64, u8, and b8 for a stored bool."""
     return _NAMES.get(dtype) or dtype[0] + dtype.lstrip("floatuin")
 
 

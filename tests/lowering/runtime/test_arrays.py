@@ -168,3 +168,26 @@ def test_large_results_start_on_a_cache_line(kernel):
         results = kernel(x, SHIFT)
         assert [result.ctypes.data % 64 for result in results] == [0, 0]
         assert_results(results, x)
+
+
+def test_a_mask_is_never_dropped():
+    x = te.placeholder((2, 2), "float64", name="x")
+    kernel, plain = lowering.build(x + 1, [x]), np.ones((2, 2))
+    hiding = np.ma.array(plain, mask=[[0, 1], [0, 0]])
+    assert kernel(plain).sum() == kernel(np.ma.array(plain)).sum() == 8
+    for value in (hiding, list(hiding), (plain[0], hiding[0])):
+        with pytest.raises(ValueError, match=r"x got a masked array.*\.filled"):
+            kernel(value)
+    with pytest.raises(ValueError, match="has masked elements"):
+        kernel(plain, out=hiding.copy())
+
+
+def test_routines_take_any_byte_but_zero_as_true():
+    mask = te.placeholder((te.var("n"),), "bool")
+    outputs = [te.ops.argsort(mask), te.ops.sort(mask), te.ops.topk(mask, 3)[1]]
+    kernel = lowering.build(outputs, [mask])
+    for count in (5, 700):
+        raw = np.random.default_rng(0).choice(np.array([0, 1, 2, 255], "uint8"), count)
+        expected = te.evaluate(outputs, {mask: raw != 0})
+        for result, value in zip(kernel(raw.view(bool)), expected, strict=True):
+            assert result.tobytes() == value.tobytes()

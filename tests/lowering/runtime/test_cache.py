@@ -142,10 +142,10 @@ def test_a_full_or_read_only_folder_is_left_clean(folder, monkeypatch, code):
 def test_code_is_mapped_from_the_cache_folder_where_the_temporary_one_forbids_it(
     folder, monkeypatch
 ):
-    def map_copy(ffi, library, digest, parent, real=loader._map_copy):
+    def map_copy(library, digest, parent, real=loader._map_copy):
         if parent != folder:
             raise OSError("failed to map segment from shared object")
-        return real(ffi, library, digest, parent)
+        return real(library, digest, parent)
 
     monkeypatch.setattr(loader, "_map_copy", map_copy)
     assert answer("1234") == 1234
