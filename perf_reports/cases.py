@@ -10,7 +10,7 @@ import numpy as np
 
 import te
 from autodiff.runtime.gradcheck.random_inputs import DEFAULT_RANGE, sizes_for
-from perf_reports.shapes import parse_shape
+from perf_reports.common.shapes import parse_shape
 from te.core import dtypes
 from te.ir.tensor import as_tensors
 

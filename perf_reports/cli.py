@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from perf_reports import commands
-from perf_reports.errors import UsageError, printable, suggestion
+from perf_reports.common.errors import UsageError, printable, suggestion
 
 _INTERRUPTED = 130  # as shells report Ctrl-C
 

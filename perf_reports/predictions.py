@@ -14,12 +14,12 @@ from typing import NamedTuple
 import lowering
 from lowering.cost.timing.machine import machine
 from lowering.runtime.arrays import Array
-from perf_reports import publishing
 from perf_reports.benchmark.measuring import call_times
 from perf_reports.benchmark.workloads import WORKLOADS
+from perf_reports.common import publishing
+from perf_reports.common.operator_arguments import add_operator_arguments, operator_from
+from perf_reports.common.shapes import format_shape
 from perf_reports.costing.subject import Subject
-from perf_reports.operator_arguments import add_operator_arguments, operator_from
-from perf_reports.shapes import format_shape
 
 _LARGER = 3  # times the leading dimension, for each workload's second size
 _SECONDS, _ROUNDS = 0.15, 3
@@ -128,7 +128,7 @@ def _draw(rows: Sequence[Row], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "folder", metavar="DIR", nargs="?", type=Path, default=Path(__file__).parent
+        "folder", metavar="DIR", nargs="?", type=Path, default=Path(__file__).parent / "results"
     )
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ import io
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from lowering.cost.symbolic import Figure, typical
+from lowering.cost.algebra.symbolic import Figure, typical
 from lowering.cost.work import Work
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 from lowering.cost import display
-from lowering.cost.points import Count
-from lowering.cost.symbolic import Figure, expanded, figure, greatest, is_at_most, ratio
+from lowering.cost.algebra.points import Count
+from lowering.cost.algebra.symbolic import Figure, expanded, figure, greatest, is_at_most, ratio
 from lowering.cost.work import Peak, Work
 
 _TRIPLE = ("iterations", "multiplications", "memory")

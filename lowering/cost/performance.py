@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lowering.cost.algebra.points import PointCounter
 from lowering.cost.estimate import PerformanceEstimate
-from lowering.cost.points import PointCounter
 from lowering.cost.programs.groups import estimate_program
-from lowering.cost.stages import estimate_tensors
+from lowering.cost.stages.counts import estimate_tensors
 from lowering.cost.timing.machine import machine
 from lowering.cost.timing.model import Prediction, predict
 from lowering.ir.loops import Program

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from lowering.cost.formula import Formula
-from lowering.cost.points import Count
+from lowering.cost.algebra.formula import Formula
+from lowering.cost.algebra.points import Count
 from te.core.nodes import Node
 from te.core.primitives import PRIMITIVES
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lowering.cost.timing.machine import WORKING_SETS, Machine
-from perf_reports import publishing
 from perf_reports.benchmark.jobs import GROWTH
 from perf_reports.benchmark.race import Row, group_ratios
 from perf_reports.benchmark.systems import SYSTEMS
+from perf_reports.common import publishing
 
 FORMAT = 1
 _COLOURS = ("#0b5cad", "#7fb2e5", "#d9822b", "#f0c08a", "#6b6b6b")

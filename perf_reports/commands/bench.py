@@ -16,8 +16,8 @@ from pathlib import Path
 
 from perf_reports.benchmark.systems import SYSTEMS
 from perf_reports.benchmark.workloads import WORKLOADS, Workload
-from perf_reports.errors import UsageError, printable, suggestion
-from perf_reports.publishing import print_table, writing_to
+from perf_reports.common.errors import UsageError, printable, suggestion
+from perf_reports.common.publishing import print_table, writing_to
 
 _LONGEST_SECONDS = 600
 _CAPTION_WIDTH = 90
@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--out",
         metavar="DIR",
         type=Path,
-        default=Path("perf_reports"),
+        default=Path("perf_reports", "results"),
         help="where to write (default: %(default)s)",
     )
 

@@ -6,7 +6,7 @@ TEGRAD_CACHE_DIR moves the folder, and TEGRAD_CACHE_MB sets its limit.
 import argparse
 
 from lowering.runtime import cache
-from perf_reports.errors import UsageError
+from perf_reports.common.errors import UsageError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -12,11 +12,11 @@ import math
 from pathlib import Path
 
 from lowering.cost.timing.machine import machine
+from perf_reports.common.errors import UsageError, one_line, printable
+from perf_reports.common.operator_arguments import add_operator_arguments, operator_from
+from perf_reports.common.publishing import print_table, writing_to
 from perf_reports.costing.breakdown import HEADINGS, Breakdown
 from perf_reports.costing.subject import Subject
-from perf_reports.errors import UsageError, one_line, printable
-from perf_reports.operator_arguments import add_operator_arguments, operator_from
-from perf_reports.publishing import print_table, writing_to
 from te.core.dtypes import ITEM_SIZE
 from te.ir.sizes import shape_value
 

@@ -15,8 +15,8 @@ import lowering
 import te
 from autodiff.runtime.gradcheck.comparison import Pullback
 from perf_reports.cases import Case, Input, Status, Traced
-from perf_reports.errors import UsageError, one_line
-from perf_reports.operator_arguments import add_operator_arguments, operator_from
+from perf_reports.common.errors import UsageError, one_line
+from perf_reports.common.operator_arguments import add_operator_arguments, operator_from
 from perf_reports.support.checking import check_case, describe_inputs
 from perf_reports.support.rows import cost_text
 from te.ir.sizes import shape_value

@@ -13,8 +13,8 @@ import contextlib
 import os
 from pathlib import Path
 
-from perf_reports.errors import UsageError, printable
-from perf_reports.publishing import writing_to
+from perf_reports.common.errors import UsageError, printable
+from perf_reports.common.publishing import writing_to
 from perf_reports.support.baseline import read_baseline, regressions
 from perf_reports.support.listing import entries_of, matching
 from perf_reports.support.workers import run_cases

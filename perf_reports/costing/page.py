@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import lowering
 from lowering.cost.timing.machine import WORKING_SETS, machine
-from perf_reports import publishing
+from perf_reports.common import publishing
 from perf_reports.costing.breakdown import HEADINGS, Breakdown
 
 _SCALES = (1 / 16, 1 / 4, 1, 4, 16, 64)

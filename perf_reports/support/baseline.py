@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from autodiff.runtime.gradcheck.check import COUNTS, excess_cost
 from perf_reports.cases import Status
-from perf_reports.errors import UsageError, one_line
+from perf_reports.common.errors import UsageError, one_line
 from perf_reports.support.rows import Row
 
 FORMAT = 1

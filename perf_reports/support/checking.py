@@ -24,8 +24,8 @@ from autodiff.runtime.gradcheck.comparison import (
 )
 from autodiff.runtime.gradcheck.random_inputs import Array, draw_valid
 from perf_reports.cases import Case, Status, Traced
-from perf_reports.errors import one_line
-from perf_reports.shapes import format_shape
+from perf_reports.common.errors import one_line
+from perf_reports.common.shapes import format_shape
 from perf_reports.support.rows import Row
 from te.ir.graph import tensors_of
 

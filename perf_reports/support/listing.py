@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perf_reports.cases import Case, Section
-from perf_reports.errors import UsageError, suggestion
-from perf_reports.user_files import import_file
+from perf_reports.common.errors import UsageError, suggestion
+from perf_reports.common.user_files import import_file
 
 
 class Entry(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perf_reports.publishing import rendered
+from perf_reports.common.publishing import rendered
 from perf_reports.support.baseline import FORMAT
 from perf_reports.support.rows import LEGEND, Row, cost_text
 

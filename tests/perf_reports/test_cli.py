@@ -8,8 +8,8 @@ import pytest
 
 import te
 from lowering.runtime import cache
-from perf_reports.operator_arguments import operator_from
-from perf_reports.shapes import parse_shape
+from perf_reports.common.operator_arguments import operator_from
+from perf_reports.common.shapes import parse_shape
 
 LAYERS = """
 import te

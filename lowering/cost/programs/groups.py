@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from lowering.cost.algebra.formula import ONE, minimum
+from lowering.cost.algebra.identities import collapsed
+from lowering.cost.algebra.points import Count
+from lowering.cost.algebra.symbolic import greatest
 from lowering.cost.estimate import Part, PerformanceEstimate, summarise
-from lowering.cost.formula import ONE, minimum
-from lowering.cost.identities import collapsed
-from lowering.cost.points import Count
 from lowering.cost.programs.runs import RunCounter
 from lowering.cost.programs.scopes import Scope, scopes_of
 from lowering.cost.programs.tallies import Mask, tallies
-from lowering.cost.stages import Charge, routine_iterations
-from lowering.cost.symbolic import greatest
+from lowering.cost.stages.counts import Charge, routine_iterations
 from lowering.cost.work import Peak, Work
 from lowering.ir.loops import (
     Allocate,

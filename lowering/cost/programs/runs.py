@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from lowering.cost.points import Count, PointCounter, Subscript
+from lowering.cost.algebra.points import Count, PointCounter, Subscript
 from lowering.cost.programs.scopes import Scope, is_of_indices
 from lowering.cost.programs.tallies import Mask
 from lowering.cost.programs.tiles import Loops, tiled_points

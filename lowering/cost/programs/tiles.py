@@ -11,10 +11,10 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lowering.cost.constraints import is_feasible
-from lowering.cost.formula import Formula, index
-from lowering.cost.intervals import Intervals
-from lowering.cost.points import Count, PointCounter
+from lowering.cost.algebra.constraints import is_feasible
+from lowering.cost.algebra.formula import Formula, index
+from lowering.cost.algebra.intervals import Intervals
+from lowering.cost.algebra.points import Count, PointCounter
 from lowering.cost.programs.scopes import is_of_indices
 from te.core.nodes import TRUE, ZERO, Node, in_order, rewrite, substitute, variable, walk
 from te.core.primitives import conjoin, conjuncts, rebuild

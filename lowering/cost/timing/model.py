@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lowering.cost.programs.groups import Unit, units_at
 from lowering.cost.programs.runs import RunCounter, is_ruled_by_data
 from lowering.cost.programs.scopes import Scope, scopes_of
-from lowering.cost.stages import routine_iterations
+from lowering.cost.stages.counts import routine_iterations
 from lowering.cost.timing.footprints import Samples
 from lowering.cost.timing.instructions import Ports
 from lowering.cost.timing.machine import Machine

@@ -15,8 +15,14 @@ from fractions import Fraction
 from functools import cache, reduce
 from typing import NamedTuple
 
-from lowering.cost.constraints import Budget, TooHard, independent_groups, is_feasible, tightest
-from lowering.cost.formula import (
+from lowering.cost.algebra.constraints import (
+    Budget,
+    TooHard,
+    independent_groups,
+    is_feasible,
+    tightest,
+)
+from lowering.cost.algebra.formula import (
     ZERO,
     Atom,
     Formula,

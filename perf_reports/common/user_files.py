@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from perf_reports.errors import UsageError, one_line, suggestion
+from perf_reports.common.errors import UsageError, one_line, suggestion
 
 
 def import_file(path: Path) -> ModuleType:

@@ -4,8 +4,8 @@ n*(n + 1)/2 if n >= 1 else 0    ->    n*(n + 1)/2
 3*n - 6 if n >= 3 else 0        ->    3*max(n - 2, 0)
 """
 
-from lowering.cost.constraints import Budget, TooHard, is_feasible, tightest
-from lowering.cost.formula import (
+from lowering.cost.algebra.constraints import Budget, TooHard, is_feasible, tightest
+from lowering.cost.algebra.formula import (
     ZERO,
     Formula,
     by_rank,

@@ -7,8 +7,8 @@ Every quotient is then `q` plus something small, so that terms which only looked
 
 import math
 
-from lowering.cost.cases import merge_cases
-from lowering.cost.formula import (
+from lowering.cost.algebra.cases import merge_cases
+from lowering.cost.algebra.formula import (
     Atom,
     Formula,
     Rewrite,

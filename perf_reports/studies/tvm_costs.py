@@ -1,4 +1,4 @@
-"""Gradient costs beside TVM's. `python -m perf_reports.tvm_costs` prints tvm_costs.md."""
+"""Gradient costs beside TVM's. `python -m perf_reports.studies.tvm_costs` prints tvm_costs.md."""
 
 import math
 import statistics
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import autodiff
 import lowering
 import te
-from perf_reports.tvm_cases import SIZES, Counts, Published, published
+from perf_reports.studies.tvm_cases import SIZES, Counts, Published, published
 from te.ir.sizes import shape_value
 
 
@@ -67,7 +67,7 @@ Two caveats:
 
 TVM's figures are those pinned in `tests/python/unittest/test_pass_autodiff.py` of
 github.com/sgrechanik-h/tvm, commit 8cad2d1. tegrad's are `lowering.estimate_performance` of the
-gradient's stages. Each cell is tegrad / TVM. Made by `python -m perf_reports.tvm_costs`.
+gradient's stages. Each cell is tegrad / TVM. Made by `python -m perf_reports.studies.tvm_costs`.
 
 | Operator | Iterations | Multiplications | Memory | Any head, over forward |
 |---|--:|--:|--:|--:|

@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
-from lowering.cost.formula import Formula, Monomial, by_rank, is_nonnegative, normal, reduced
+from lowering.cost.algebra.formula import (
+    Formula,
+    Monomial,
+    by_rank,
+    is_nonnegative,
+    normal,
+    reduced,
+)
 
 _MOST_ROWS = 100  # that eliminating one unknown may add, past which a system counts as feasible
 

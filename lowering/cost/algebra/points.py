@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
-from lowering.cost import formula
-from lowering.cost.constraints import TooHard, independent_groups
-from lowering.cost.formula import Formula, floor, maximum, minimum, product
-from lowering.cost.intervals import Intervals
-from lowering.cost.periods import shortest
-from lowering.cost.residues import by_residue
-from lowering.cost.summation import Sum, closed_form, is_linear
+from lowering.cost.algebra import formula
+from lowering.cost.algebra.constraints import TooHard, independent_groups
+from lowering.cost.algebra.formula import Formula, floor, maximum, minimum, product
+from lowering.cost.algebra.intervals import Intervals
+from lowering.cost.algebra.periods import shortest
+from lowering.cost.algebra.residues import by_residue
+from lowering.cost.algebra.summation import Sum, closed_form, is_linear
 from te.core.nodes import ONE, TRUE, Node, walk
 from te.core.primitives import conjuncts
 from te.index.domains import has_data_bounds

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from perf_reports.cases import Case, Input, Traced
-from perf_reports.errors import UsageError, one_line, suggestion
-from perf_reports.user_files import import_file
+from perf_reports.common.errors import UsageError, one_line, suggestion
+from perf_reports.common.user_files import import_file
 
 
 def add_operator_arguments(parser: argparse.ArgumentParser) -> None:

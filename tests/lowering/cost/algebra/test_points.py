@@ -7,8 +7,8 @@ import pytest
 import sympy
 
 import te
-from lowering.cost.points import PointCounter
-from lowering.cost.symbolic import figure
+from lowering.cost.algebra.points import PointCounter
+from lowering.cost.algebra.symbolic import figure
 from te.core.nodes import ONE, TRUE, variable
 from te.ir.expr import Expr, as_index
 from te.ir.interpreter import Interpreter, Points

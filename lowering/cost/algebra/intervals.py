@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from lowering.cost.formula import ONE, ZERO, Formula, choice, floor, maximum, minimum, size
+from lowering.cost.algebra.formula import ONE, ZERO, Formula, choice, floor, maximum, minimum, size
 from te.core import dtypes
 from te.core.nodes import Node, analyse, walk
 from te.index.ranges import may_wrap, value_range

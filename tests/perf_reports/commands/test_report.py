@@ -16,7 +16,7 @@ from perf_reports.cli import main
 from perf_reports.support.checking import check_case
 
 FAULTY = Path(__file__).with_name("faulty_cases.py")
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 LIBRARY = [case for section in SECTIONS for case in section.cases]
 
 
@@ -126,7 +126,7 @@ def test_a_baseline_names_what_fell_or_grew(tegrad, faulty):
 
 def test_the_catalogue_is_the_library_and_is_what_the_committed_report_shows():
     assert sorted(case.name for case in LIBRARY) == sorted(te.ops.__all__)
-    committed = (ROOT / "perf_reports" / "support.md").read_text()
+    committed = (ROOT / "perf_reports" / "results" / "support.md").read_text()
     assert re.findall(r"^\| (\w+) \| supported", committed, re.M) == [c.name for c in LIBRARY]
 
 

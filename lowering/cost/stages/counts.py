@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
+from lowering.cost.algebra.formula import minimum
+from lowering.cost.algebra.identities import collapsed
+from lowering.cost.algebra.points import Count, PointCounter, Subscript
 from lowering.cost.estimate import Part, PerformanceEstimate, summarise
-from lowering.cost.formula import minimum
-from lowering.cost.identities import collapsed
-from lowering.cost.placement import Body, Condition, place
-from lowering.cost.points import Count, PointCounter, Subscript
+from lowering.cost.stages.placement import Body, Condition, place
 from lowering.cost.work import Peak, Work, lines_of
 from te.core.dtypes import ITEM_SIZE
 from te.core.nodes import TRUE, Node, in_order, reads_data

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from lowering.cost.formula import Atom, Formula, Monomial, by_rank, floor
-from lowering.cost.periods import printed_length
+from lowering.cost.algebra.formula import Atom, Formula, Monomial, by_rank, floor
+from lowering.cost.algebra.periods import printed_length
 
 _LONGEST_PERIOD = 2**14
 _FIRST_SIZES = 2**12  # and one period, within which choices must have settled

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from lowering.cost.formula import Atom, Formula, by_rank, negation, normal
+from lowering.cost.algebra.formula import Atom, Formula, by_rank, negation, normal
 from te.index.domains import ASSUMED_SIZE
 
 _MOST_TERMS_TO_FACTOR = 16

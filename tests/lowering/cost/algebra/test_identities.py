@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import pytest
 
-from lowering.cost.formula import ZERO, Formula, choice, floor, minimum, size, substitution
-from lowering.cost.identities import collapsed
+from lowering.cost.algebra.formula import ZERO, Formula, choice, floor, minimum, size, substitution
+from lowering.cost.algebra.identities import collapsed
 
 N, M = size("n"), size("m")
 

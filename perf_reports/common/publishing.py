@@ -12,7 +12,7 @@ from typing import Any
 
 from lowering.runtime.compiler import Compiler
 from lowering.runtime.host import cpu_identity
-from perf_reports.errors import UsageError, printable
+from perf_reports.common.errors import UsageError, printable
 
 _WIDEST_TABLE = 10_000
 

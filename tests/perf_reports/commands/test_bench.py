@@ -26,7 +26,7 @@ def without_peers(monkeypatch):
 
 def test_a_run_writes_its_files_and_says_what_is_missing(tegrad, tmp_path, without_peers):
     status, out, _ = tegrad("bench", "bias_gelu", "--quick", "--seconds", "0.01")
-    folder = tmp_path / "perf_reports"
+    folder = tmp_path / "perf_reports" / "results"
     (row,) = json.loads((folder / "benchmark.json").read_text())["rows"]
     assert status == 0 and list(row["systems"]) == ["ours"]
     for text in (out, (folder / "benchmark.md").read_text()):

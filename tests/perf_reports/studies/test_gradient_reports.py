@@ -2,9 +2,9 @@
 
 import pytest
 
-from perf_reports import differentiation_time
-from perf_reports.tvm_cases import published
-from perf_reports.tvm_costs import compare, geometric_means, report
+from perf_reports.studies import differentiation_time
+from perf_reports.studies.tvm_cases import published
+from perf_reports.studies.tvm_costs import compare, geometric_means, report
 from te.ir.graph import stages_of
 
 

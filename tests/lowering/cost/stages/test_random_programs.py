@@ -9,7 +9,7 @@ import sympy
 import autodiff
 import te
 from lowering import estimate_performance
-from lowering.cost.placement import Condition, place
+from lowering.cost.stages.placement import Condition, place
 from lowering.cost.work import Work, lines_of
 from te.core.primitives import conjoin
 from te.ir.interpreter import Interpreter, Points

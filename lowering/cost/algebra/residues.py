@@ -7,8 +7,8 @@ values and one formula. Strided windows read far better so than case by case.
 import math
 from collections.abc import Iterable
 
-from lowering.cost.cases import merge_cases
-from lowering.cost.formula import (
+from lowering.cost.algebra.cases import merge_cases
+from lowering.cost.algebra.formula import (
     ZERO,
     Atom,
     Formula,
@@ -17,7 +17,7 @@ from lowering.cost.formula import (
     floor,
     substitution,
 )
-from lowering.cost.summation import Sum, closed_form
+from lowering.cost.algebra.summation import Sum, closed_form
 
 _LONGEST_PERIOD = 12
 _LONGEST_TABLE = 64

@@ -1,4 +1,4 @@
-"""The time to differentiate deep networks: `python -m perf_reports.differentiation_time`."""
+"""The time that it takes to differentiate deep networks."""
 
 import platform
 import time
@@ -74,7 +74,7 @@ def report(depths: tuple[int, int] = DEPTHS) -> str:
         "",
         f"CPU seconds for `autodiff.differentiate` by every input, the best of {REPEATS} runs, on "
         f"{platform.machine()} with Python {platform.python_version()}.",
-        "Made by `python -m perf_reports.differentiation_time`.",
+        "Made by `python -m perf_reports.studies.differentiation_time`.",
         "",
         f"| Network | {depths[0]:,} stages | {depths[1]:,} stages | Ratio |",
         "|---|--:|--:|--:|",

@@ -1,0 +1,1 @@
+"""Counting the points of loop nests, as formulas in their sizes."""

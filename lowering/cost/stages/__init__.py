@@ -1,0 +1,1 @@
+"""The counts of tensors as they are written, before any scheduling."""

@@ -1,0 +1,1 @@
+"""Measurements that are each run with `python -m`, and write one report."""
