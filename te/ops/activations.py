@@ -1,17 +1,21 @@
 """Activations, dropout and losses."""
 
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import te
 from te.core import dtypes
+from te.core.nodes import is_const
 from te.ir.expr import Expr
 from te.ir.tensor import Tensor
 from te.ops import reductions
 from te.ops.arguments import (
+    as_element_of,
     as_float,
+    as_fraction,
     as_integer,
     at_least_float32,
     axis_of,
@@ -22,6 +26,7 @@ from te.ops.arguments import (
 )
 from te.ops.arithmetic import pointwise
 from te.ops.indexing import Index, compute, flat_index, inserted, over, replaced
+from te.ops.special import NORMAL_TAIL_END, normal_tail
 
 
 @operator
@@ -63,11 +68,15 @@ def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     require_choice(approximate, "The approximate of gelu", ("none", "tanh"))
 
     def element(v: Expr) -> Any:
+        size = te.if_then_else(v < 0, -v, v)  # unlike abs, it has a slope at 0
+        size = te.if_then_else(size > NORMAL_TAIL_END, NORMAL_TAIL_END, size)
         if approximate == "tanh":
-            return v * te.sigmoid(math.sqrt(8 / math.pi) * (v + 0.044715 * v**3))
-        return 0.5 * v * (1 + te.erf(v * math.sqrt(0.5)))
+            tail = te.sigmoid(-math.sqrt(8 / math.pi) * (size + 0.044715 * size**3))
+        else:
+            tail = normal_tail(size)
+        return te.if_then_else(v < 0, 0, v) - size * tail
 
-    return pointwise("gelu", element, x)
+    return pointwise("gelu", element, as_float(x))
 
 
 @operator
@@ -115,6 +124,11 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     return compute(x.shape, lambda *i: element(i), "log_softmax")
 
 
+def _weighted(surprise: Expr, weight: Expr) -> Any:
+    """Their product, where an impossible class costs nothing if it has no weight."""
+    return te.if_then_else((weight == 0) & (surprise == math.inf), 0, surprise) * weight
+
+
 @operator
 @at_least_float32
 def cross_entropy(
@@ -128,8 +142,7 @@ def cross_entropy(
 ) -> Tensor:
     """PyTorch's cross entropy. Classes lie on axis 1, and targets are indices or probabilities."""
     require_choice(reduction, "The reduction of cross_entropy", ("mean", "sum", "none"))
-    if not 0 <= label_smoothing <= 1:
-        raise ValueError(f"label_smoothing must be from 0 to 1, but is {label_smoothing}.")
+    smoothing = as_fraction(label_smoothing, "The label_smoothing of cross_entropy")
     logits, axis = as_float(logits), axis_of(logits, 1 if logits.ndim > 1 else 0)
     classes, samples = logits.shape[axis], replaced(logits.shape, axis)
     is_soft = dtypes.is_float(target.dtype)
@@ -140,20 +153,21 @@ def cross_entropy(
     log_probability = _log_probability(logits, axis)
 
     def weight_of(label: Any) -> Any:
-        return te.const(1, logits.dtype) if weight is None else weight[label]
+        return as_element_of(logits, 1) if weight is None else weight[label]
 
     def loss(*sample: Any) -> Any:
         def surprise(label: Any) -> Any:
-            return -log_probability(inserted(sample, axis, label)) * weight_of(label)
+            value = -log_probability(inserted(sample, axis, label))
+            return value if weight is None else _weighted(value, weight[label])
 
         c = over(classes, "c")
         if is_soft:
-            value = te.sum(target[inserted(sample, axis, c)] * surprise(c), c)
+            value = te.sum(_weighted(surprise(c), target[inserted(sample, axis, c)]), c)
         else:
             value = surprise(target[sample])
-        if label_smoothing:
+        if not is_const(smoothing.node, 0):
             spread = te.sum(surprise(c), c) / classes
-            value = (1 - label_smoothing) * value + label_smoothing * spread
+            value = _weighted(value, 1 - smoothing) + _weighted(spread, smoothing)
         return value if is_soft else te.if_then_else(target[sample] != ignore_index, value, 0)
 
     losses = compute(samples, loss, "cross_entropy")
@@ -181,23 +195,28 @@ def dropout(x: Tensor, rate: float = 0.5, seed: Any = 0, training: bool = True) 
     """Zero each element with probability `rate`, and scale the rest to keep the average.
 
     The mask is a hash of the seed and the position. A seed that is a tensor of one integer can
-    change at each call without recompiling.
+    change at each call without recompiling. True or False in its place is PyTorch's `training`.
     """
-    if not isinstance(rate, numbers.Real) or not 0 <= float(rate) <= 1:
-        raise ValueError(f"The rate of dropout must be a number from 0 to 1, but is {rate!r}.")
+    fraction = as_fraction(rate, "The rate of dropout")
+    if isinstance(seed, bool | np.bool_):
+        seed, training = 0, bool(seed)  # PyTorch's next argument, inplace, changes no value
     if isinstance(seed, Tensor):
         require_integers(seed, "Seeds of dropout")
         require_shape(seed, "The seed of dropout", [1] * seed.ndim)
         seed = seed[(0,) * seed.ndim]
     elif not isinstance(seed, Expr):
         seed = te.const(as_integer(seed, "The seed of dropout") % 2**64)
-    rate = float(rate) if training else 0.0
+    if not training:
+        return compute(x.shape, lambda *i: x[i], "dropout")
     key = compute((), lambda: _mixed(seed.astype("uint64")), "key")
+    scale = te.if_then_else(fraction == 1, 0.0, 1 / (1 - fraction))
+    dropped_draws = te.round(te.if_then_else(fraction > 0, fraction, 0) * 2**32).astype("uint64")
 
     def element(*index: Any) -> Any:
         count = te.const(flat_index(index, x.shape) + 1, "uint64")
         draw = _mixed(key[()] + count * 0x9E3779B97F4A7C15) >> 32
-        scaled = x[index] * (1 / (1 - rate) if rate < 1 else 0.0)
-        return te.if_then_else(draw >= round(rate * 2**32), scaled, 0) if rate else scaled
+        if is_const(fraction.node, 0):
+            return x[index] * scale
+        return te.if_then_else(draw >= dropped_draws, x[index] * scale, 0)
 
     return compute(x.shape, element, "dropout")

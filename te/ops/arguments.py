@@ -2,16 +2,18 @@
 
 import functools
 import inspect
+import math
 import numbers
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from te.core import dtypes
+from te.frontend.broadcasting import elementwise
 from te.frontend.define import compute, constant_tensor
 from te.frontend.dispatch import dispatched
-from te.ir.expr import Expr, Scalar
+from te.ir.expr import Expr, Scalar, as_expr, select
 from te.ir.size_guards import matching_shapes
 from te.ir.tensor import Tensor
 from te.ops.indexing import Size, as_size, is_below
@@ -29,47 +31,136 @@ _OTHER_SPELLINGS = {
     "scale_factor": "scale",
     "method": "mode",
 }
+# PyTorch has these names too, with other results. A call that says dim= may expect those.
+_UNLIKE_PYTORCH = {
+    "split": "takes the number of parts or the positions of the cuts, and not the parts' sizes",
+    "median": "averages the middle two, where PyTorch takes the lower (method='lower' in quantile)",
+}
 
 
 def operator(function: Function) -> Function:
-    """Let other kinds of array intercept it, and let its `Tensor` parameters take arrays."""
+    """Let other kinds of array intercept it, and take each argument as its annotation says.
+
+    A `Tensor` parameter takes arrays and lists too, and a `bool` one takes only a flag.
+    """
     parameters = inspect.signature(function).parameters
     positional = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    tensors = {name for name, p in parameters.items() if p.annotation in (Tensor, Tensor | None)}
 
     def converted(name: str, value: Any) -> Any:
         kind = parameters[name].annotation if name in parameters else None
-        if kind is Tensor or (kind == Tensor | None and value is not None):
+        if kind is Tensor or (name in tensors and value is not None):
             return as_tensor(value, f"The {name} of {function.__name__}")
+        if kind is bool and not _is_flag(value):
+            raise TypeError(
+                f"The {name} of {function.__name__} must be True or False, but is {value!r:.60}. "
+                f"Its positional arguments are ({', '.join(positional)})."
+            )
         return value
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if "dim" in kwargs and function.__name__ in _UNLIKE_PYTORCH:
+            raise TypeError(
+                f"ops.{function.__name__} is NumPy's, which {_UNLIKE_PYTORCH[function.__name__]}. "
+                "If that is what you mean, write axis= for dim=."
+            )
         for alias, name in _OTHER_SPELLINGS.items():
             if alias in kwargs and name in parameters and name not in kwargs:
                 kwargs[name] = kwargs.pop(alias)
-        named = (*map(converted, positional, args), *args[len(positional) :])
+        args = (*map(converted, positional, args), *args[len(positional) :])
+        kwargs = {key: converted(key, value) for key, value in kwargs.items()}
+        given = dict(zip(positional, args, strict=False)) | kwargs
         with matching_shapes():
-            return function(*named, **{key: converted(key, value) for key, value in kwargs.items()})
+            result = function(*args, **kwargs)
+            weak = _weak_operands([given.get(name) for name in tensors])
+            if not weak or names_dtype(given.get("dtype")) or not _has_strong_float(result):
+                return result
+            # It fixed a precision that none of its operands has, so it is defined again in float64.
+            result = _mapped(function, args, kwargs, lambda x: _float64(x) if x in weak else x)
+        is_long = any(x.has_long_integers for x in weak)
+        return _each(result, functools.partial(_weakened, is_long=is_long))
 
     return cast(Function, dispatched(wrapper))
+
+
+def _is_flag(value: Any) -> bool:
+    return value is None or (isinstance(value, int | np.bool_ | np.integer) and value in (0, 1))
+
+
+def names_dtype(value: Any) -> bool:
+    """PyTorch's reductions take a flag where NumPy's take a dtype."""
+    return value is not None and not isinstance(value, bool | np.bool_)
+
+
+def _mapped(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    change: Callable[[Tensor], Tensor],
+) -> Any:
+    """Call `function`, with `change` applied to the tensors among its arguments."""
+
+    def changed(value: Any) -> Any:
+        return change(value) if isinstance(value, Tensor) else value
+
+    return function(*map(changed, args), **{key: changed(v) for key, v in kwargs.items()})
+
+
+def _each(result: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    return change(result) if isinstance(result, Tensor) else tuple(map(change, result))
+
+
+def _strong_floats(values: Iterable[Any]) -> set[str]:
+    dtypes_met = {x.dtype for x in values if isinstance(x, Tensor) and x.precise is None}
+    return dtypes_met.intersection(dtypes.FLOATS)
+
+
+def _has_strong_float(result: Any) -> bool:
+    return bool(_strong_floats([result] if isinstance(result, Tensor) else result))
+
+
+def _weak_operands(operands: Sequence[Tensor | None]) -> set[Tensor]:
+    """The weak tensors among them, unless there is a float whose precision they take."""
+    if _strong_floats(operands):
+        return set()
+    return {x for x in operands if x is not None and x.precise is not None}
+
+
+def _float64(x: Tensor) -> Tensor:
+    return x.astype("float64")
+
+
+def _weakened(x: Tensor, is_long: bool) -> Tensor:
+    if not dtypes.is_float(x.dtype):
+        return x
+    if is_long:
+        return x.weaken(x)
+    return elementwise(as_weak, x, name=x.name)
+
+
+def as_weak(value: Any) -> Expr:
+    """A float that takes the precision that it meets, as Python's do."""
+    return Expr(as_expr(value).astype("float64").node, weak=True)
+
+
+def as_element_of(x: Tensor, value: Any) -> Expr:
+    """A number in the dtype of x, and weak if x is."""
+    return as_expr(value).astype(x.dtype) if x.precise is None else as_weak(value)
 
 
 def at_least_float32(function: Function) -> Function:
     """Store an operator's intermediate tensors in float32 or wider, and round only its results."""
 
-    def widened(value: Any) -> Any:
-        is_half = isinstance(value, Tensor) and value.dtype == "float16"
-        return value.astype("float32") if is_half else value
+    def widened(x: Tensor) -> Tensor:
+        return x.astype("float32") if x.dtype == "float16" else x
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        result = function(*map(widened, args), **{k: widened(v) for k, v in kwargs.items()})
-        types = {x.dtype for x in (*args, *kwargs.values()) if isinstance(x, Tensor)}
-        if types.intersection(dtypes.FLOATS) != {"float16"}:
+        result = _mapped(function, args, kwargs, widened)
+        if _strong_floats([*args, *kwargs.values()]) != {"float16"}:
             return result
-        if isinstance(result, Tensor):
-            return result.astype("float16")
-        return tuple(tensor.astype("float16") for tensor in result)
+        return _each(result, lambda x: x.astype("float16"))
 
     return cast(Function, wrapper)
 
@@ -94,11 +185,29 @@ def as_tensor(value: Any, role: str) -> Tensor:
 
 
 def as_float(x: Tensor) -> Tensor:
-    return x if dtypes.is_float(x.dtype) else x.astype("float32")
+    """Integers become weak floats, as they do when divided, and so keep their digits."""
+    return x if dtypes.is_float(x.dtype) else elementwise(as_weak, x, name=x.name)
+
+
+def as_number(value: Any, role: str) -> Expr:
+    """A parameter that is only computed with: a number, or a rank-0 tensor that the call fills."""
+    is_array = isinstance(value, Tensor | np.ndarray)
+    is_number = isinstance(value, numbers.Real | Expr) and not isinstance(value, bool)
+    if not (value.ndim == 0 if is_array else is_number):
+        raise TypeError(f"{role} must be a number or a rank-0 tensor, but is {value!r:.60}.")
+    return as_weak(value)
+
+
+def as_fraction(value: Any, role: str) -> Expr:
+    """A number from 0 to 1. One that only the call knows is NaN if it is outside that range."""
+    number = as_number(value, role)
+    if number.node.op == "const" and not 0 <= number.node.data <= 1:
+        raise ValueError(f"{role} must be a number from 0 to 1, but is {value!r}.")
+    return select((number >= 0) & (number <= 1), number, math.nan)
 
 
 def as_integer(value: Any, role: str, least: int | None = None) -> int:
-    if not isinstance(value, numbers.Integral):
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{role} must be a fixed integer, but is {value!r:.60}.")
     if least is not None and int(value) < least:
         raise ValueError(f"{role} must be at least {least}, but is {value}.")

@@ -1,5 +1,6 @@
 """Element-wise arithmetic, comparison and selection, which broadcast as in NumPy."""
 
+import builtins
 from collections.abc import Callable
 from typing import Any
 
@@ -79,13 +80,30 @@ def round(x: Tensor, decimals: int = 0) -> Tensor:
     decimals = as_integer(decimals, "The decimals of round")
     if not decimals or (decimals > 0 and not dtypes.is_float(x.dtype)):
         return pointwise("round", te.round, x)
-    scale = float(np.power(10.0, np.abs(decimals)))
+    if not dtypes.is_float(x.dtype):
+        return pointwise("round", lambda value: _nearest_multiple(value, 10**-decimals), x)
+    scale = float(f"1e{builtins.abs(decimals)}")  # infinite, where ** would raise
 
     def rounded(value: Expr) -> Any:
-        whole = te.round(value * scale) / scale if decimals > 0 else te.round(value / scale) * scale
-        return whole.astype(x.dtype)
+        scaled = value * scale if decimals > 0 else value / scale
+        whole = te.round(scaled)
+        result = (
+            whole / scale if decimals > 0 else te.if_then_else(whole == 0, whole, whole * scale)
+        )
+        # A value whose multiple overflows has no decimals that far down.
+        return te.if_then_else(te.abs(scaled) < np.inf, result, te.stop_gradient(value))
 
     return pointwise("round", rounded, x)
+
+
+def _nearest_multiple(value: Expr, step: int) -> Any:
+    """In integers, since a float would drop digits. Halves go to the even multiple."""
+    wide = value if value.dtype == "uint64" else value.astype("int64")
+    if step > dtypes.LIMITS[wide.dtype][1]:
+        return te.const(0, value.dtype)
+    count, rest = divmod(wide, step)
+    is_up = (rest > step // 2) | ((rest == step // 2) & (count % 2 == 1))
+    return (te.if_then_else(is_up, count + 1, count) * step).astype(value.dtype)
 
 
 @operator

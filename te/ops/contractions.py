@@ -10,9 +10,18 @@ from typing import Any, NamedTuple
 
 import te
 from te.index.domains import ASSUMED_SIZE
-from te.ir.expr import Expr, common_type
+from te.ir.expr import Expr, common_type, convert
 from te.ir.tensor import Tensor
-from te.ops.arguments import as_integer, as_list, as_tensor, axes_of, axis_of, is_sequence, operator
+from te.ops.arguments import (
+    as_integer,
+    as_list,
+    as_tensor,
+    as_weak,
+    axes_of,
+    axis_of,
+    is_sequence,
+    operator,
+)
 from te.ops.arithmetic import add
 from te.ops.indexing import Size, compute, over
 from te.ops.shapes import require_broadcastable
@@ -51,7 +60,10 @@ def _contract(
 ) -> Tensor:
     """Contract two terms at a time, the cheapest pair first, so that a chain stays polynomial."""
     sizes = _sizes(terms, strict, name)
-    dtype, _ = common_type([te.const(0, term.tensor.dtype) for term in terms])
+    dtype, weak = common_type([term.tensor[(0,) * term.tensor.ndim] for term in terms])
+
+    def promoted(value: Expr) -> Expr:
+        return as_weak(value) if weak else Expr(convert(value, dtype)).astype(dtype)
 
     def labels_of(group: Sequence[_Term]) -> list[Label]:
         return list(dict.fromkeys(label for term in group for label in term.labels))
@@ -64,9 +76,9 @@ def _contract(
                 if label not in kept
             }
             at = dict(zip(kept, index, strict=True)) | loops
-            factors = (term.read(at).astype(dtype) for term in group)
+            factors = (promoted(term.read(at)) for term in group)
             value = functools.reduce(lambda a, b: a * b, factors)
-            return (te.sum(value, list(loops.values())) if loops else value).astype(dtype)
+            return promoted(te.sum(value, list(loops.values())) if loops else value)
 
         return _Term(compute((sizes[label] for label in kept), element, name), kept)
 

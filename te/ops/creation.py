@@ -15,16 +15,19 @@ from te.ops.shapes import require_broadcastable
 
 def _filled(name: str, shape: Any, value: Operand, dtype: Any) -> Tensor:
     shape = [as_size(Expr(extent)) for extent in as_shape(shape, name)]
-    if isinstance(value, Expr | Scalar):
-        number = as_expr(value)
-        dtype = dtypes.as_dtype(number.stored_dtype if dtype is None else dtype)
-        if number.dtype in dtypes.INTEGERS and dtype in dtypes.INTEGERS:
-            number = Expr(convert(number, dtype))  # refuses a number that does not fit
-        return compute(shape, lambda *i: number.astype(dtype), name)
-    source = as_tensor(value, f"The fill_value of {name}")
-    require_broadcastable(source, shape)
-    dtype = source.dtype if dtype is None else dtype
-    return compute(shape, lambda *i: broadcast_read(source, i).astype(dtype), name)
+    if not isinstance(value, Expr | Scalar):
+        value = as_tensor(value, f"The fill_value of {name}")
+        require_broadcastable(value, shape)
+
+    def element(*index: Any) -> Expr:
+        number = broadcast_read(value, index) if isinstance(value, Tensor) else as_expr(value)
+        if dtype is None:
+            return number
+        if number.dtype in dtypes.INTEGERS and dtypes.as_dtype(dtype) in dtypes.INTEGERS:
+            convert(number, dtypes.as_dtype(dtype))  # refuses a number that does not fit
+        return number.astype(dtype)
+
+    return compute(shape, element, name)
 
 
 @operator

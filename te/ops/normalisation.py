@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
+from te.ir.expr import Expr
 from te.ir.tensor import Tensor
 from te.ops.arguments import (
     Axes,
     as_float,
     as_integer,
     as_list,
+    as_number,
     at_least_float32,
     axes_of,
     axis_of,
@@ -49,7 +51,8 @@ def _standardised(
     name: str,
 ) -> Tensor:
     (centre, variance), (weight, bias) = moments, affine
-    scale = compute(variance.shape, lambda *i: te.rsqrt(variance[i] + eps), "scale")
+    floor = as_number(eps, f"The eps of {name}")
+    scale = compute(variance.shape, lambda *i: te.rsqrt(variance[i] + floor), "scale")
 
     def element(*i: Any) -> Any:
         value = (x[i] - centre[without(i, axes)]) * scale[without(i, axes)]
@@ -57,6 +60,10 @@ def _standardised(
         return value if bias is None else value + bias[affine_index(i)]
 
     return compute(x.shape, element, name)
+
+
+def _blended(old: Tensor, new: Tensor, share: Expr) -> Tensor:
+    return compute(old.shape, lambda c: old[c] + share * (new[c] - old[c]), old.name)
 
 
 def _require_shapes(name: str, shape: Sequence[Any], **tensors: Tensor | None) -> None:
@@ -99,7 +106,8 @@ def batch_norm(
     count = product(x.shape[at] for at in axes)
     latest = [moments[0], moments[1] * count / (count - 1)]
     if given is not None:
-        latest = [old + momentum * (new - old) for old, new in zip(given, latest, strict=True)]
+        share = as_number(momentum, "The momentum of batch_norm")
+        latest = [_blended(old, new, share) for old, new in zip(given, latest, strict=True)]
     return y, *map(te.stop_gradient, latest)
 
 
@@ -142,15 +150,22 @@ def lrn(
     energy = compute(
         x.shape, lambda *i: te.sum(squares[replaced(i, axis, i[axis] + r)], r), "energy"
     )
-    return compute(x.shape, lambda *i: x[i] * (bias + alpha / size * energy[i]) ** -beta, "lrn")
+    offset, gain = as_number(bias, "The bias of lrn"), as_number(alpha, "The alpha of lrn") / size
+    exponent = -as_number(beta, "The beta of lrn")
+    return compute(x.shape, lambda *i: x[i] * (offset + gain * energy[i]) ** exponent, "lrn")
 
 
 @operator
 @at_least_float32
 def l2_normalize(x: Tensor, eps: float = 1e-12, axis: Axes = None) -> Tensor:
     """x / sqrt(max(the sum of squares over the given axes, eps))."""
-    x, axes = as_float(x), axes_of(x, axis)
+    if isinstance(eps, int) and eps:
+        raise TypeError(
+            f"The eps of l2_normalize is the integer {eps}, where other libraries take a power or "
+            "an axis. Pass axis= by name, and eps as a float."
+        )
+    x, axes, floor = as_float(x), axes_of(x, axis), as_number(eps, "The eps of l2_normalize")
     scale = reduced(
-        x, axes, False, "scale", lambda i, r: te.rsqrt(te.max(te.sum(x[i] * x[i], r), eps))
+        x, axes, False, "scale", lambda i, r: te.rsqrt(te.max(te.sum(x[i] * x[i], r), floor))
     )
     return compute(x.shape, lambda *i: x[i] * scale[without(i, axes)], "l2_normalize")

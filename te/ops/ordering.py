@@ -29,8 +29,13 @@ from te.ops.shapes import moved_last, transpose
 _METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
 
 
+def _precise(x: Tensor) -> Tensor:
+    """What a routine must read, so that weak elements which round alike are still told apart."""
+    return x if x.precise is None else x.astype("float64")
+
+
 def _top_positions(x: Tensor, axis: int, wanted: Size, largest: bool) -> Tensor:
-    last, count = x.ndim - 1, x.shape[axis]
+    x, last, count = _precise(x), x.ndim - 1, x.shape[axis]
     name, parameters = "top", [count, wanted, int(bool(largest))]
     if wanted == count and not largest:
         name, parameters = "argsort", [count]
@@ -77,7 +82,7 @@ def flatnonzero(x: Tensor, size: Size | None = None) -> Tensor:
     room = count if size is None else as_extent(size, "The size of flatnonzero")
     results = [([room], "int64"), ([], "int64")]
     positions, found = call_routine(
-        "nonzero", [x], 0, results, [count, room, int(size is not None)]
+        "nonzero", [_precise(x)], 0, results, [count, room, int(size is not None)]
     )
     positions.length = found if size is None else None
     return positions

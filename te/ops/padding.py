@@ -4,9 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
-from te.ir.expr import Expr, as_expr
+from te.ir.expr import Expr
 from te.ir.tensor import Tensor
-from te.ops.arguments import as_extent, as_list, is_sequence, operator, require_choice
+from te.ops.arguments import (
+    as_element_of,
+    as_extent,
+    as_list,
+    is_sequence,
+    operator,
+    require_choice,
+)
 from te.ops.indexing import Size, compute, inside
 
 Widths = Sequence[tuple[Size, Size]]  # before and after, for each axis
@@ -43,7 +50,7 @@ def padded_with(x: Tensor, widths: Widths, value: Any = 0) -> Tensor:
 
     def element(*index: Any) -> Any:
         at = _shifted(index, widths)
-        border = as_expr(value).astype(x.dtype)
+        border = as_element_of(x, value)
         return te.if_then_else(te.all(*map(inside, at, x.shape)), x[at], border)
 
     return compute(_padded_shape(x, widths), element, f"{x.name}_padded")
@@ -78,7 +85,7 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: Any 
         at = _shifted(index, widths)
         element = x[at]
         for axis in grown:  # as in NumPy, later axes fill the corners
-            before, after = (as_expr(value).astype(x.dtype) for value in values[axis])
+            before, after = (as_element_of(x, value) for value in values[axis])
             border = te.if_then_else(at[axis] < 0, before, after)
             element = te.if_then_else(inside(at[axis], x.shape[axis]), element, border)
         return element

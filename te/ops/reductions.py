@@ -7,7 +7,7 @@ import te
 from te.core import dtypes
 from te.frontend.broadcasting import broadcast_read
 from te.ir.tensor import Tensor
-from te.ops.arguments import Axes, axes_of, operator
+from te.ops.arguments import Axes, axes_of, names_dtype, operator
 from te.ops.indexing import Index, Size, compute, over, product, replaced, without
 from te.ops.reshaping import along, reshaped
 from te.ops.shapes import require_broadcastable
@@ -40,10 +40,20 @@ def _mask(x: Tensor, where: Tensor | None) -> Callable[[Index], Any]:
     return lambda index: broadcast_read(where, index)
 
 
+def _dtype_and_keepdims(dtype: Any, keepdims: bool) -> tuple[Any, bool]:
+    """The third argument is NumPy's dtype, or PyTorch's keepdim."""
+    return (dtype, keepdims) if names_dtype(dtype) else (None, bool(dtype or keepdims))
+
+
 def _fold(
     name: str, x: Tensor, axis: Axes, dtype: Any, keepdims: bool, initial: Any, where: Tensor | None
 ) -> Tensor:
     reducer, mask = getattr(te, name), _mask(x, where)
+    dtype, keepdims = _dtype_and_keepdims(dtype, keepdims)
+    if isinstance(initial, bool) and x.dtype != "bool":
+        raise TypeError(
+            f"The initial of {name} is {initial}. If that is keepdims, pass it by name."
+        )
 
     def body(index: Index, loops: list[Any]) -> Any:
         value = x[index] if dtype is None else x[index].astype(dtype)
@@ -121,6 +131,7 @@ def mean(
     where: Tensor | None = None,
 ) -> Tensor:
     """The average over the given axes, by default all. That of integers is float64."""
+    dtype, keepdims = _dtype_and_keepdims(dtype, keepdims)
     default = x.dtype if dtypes.is_float(x.dtype) else "float64"
     dtype, mask = dtypes.as_dtype(default if dtype is None else dtype), _mask(x, where)
     count = product(x.shape[at] for at in axes_of(x, axis))

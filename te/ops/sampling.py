@@ -5,7 +5,9 @@ import math
 import numbers
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 import te
 from te.ir.expr import Expr
@@ -31,6 +33,39 @@ from te.ops.indexing import (
 
 _MODES = ("nearest", "bilinear")
 _FINEST_SCALE = 10**6  # the largest denominator of a scale, which keeps positions in integers
+_COMPARED_PIXELS = 2**16  # of a symbolic axis, over which rounded and exact positions are compared
+
+
+class _Stretch(NamedTuple):
+    """An axis of `extent` brought to `size`, at `new` elements for every `old` ones."""
+
+    extent: Size
+    size: Size
+    new: Size
+    old: Size
+
+    @property
+    def has_fixed_ratio(self) -> bool:
+        return isinstance(self.new, int) and isinstance(self.old, int) and self.old > 0
+
+    def where_times(self, factor: int, value: Any, otherwise: Any) -> Any:
+        """`value` if the size, rounded down, is exactly `factor` times the extent."""
+        if self.has_fixed_ratio and self.new // self.old != factor:
+            return otherwise
+        return te.if_then_else(as_size(self.size - factor * self.extent) == 0, value, otherwise)
+
+    def nearest(self, i: Any) -> Any:
+        """PyTorch's choice of pixel, which is `i * old / new` in float32, rounded down."""
+        step = te.const(self.old, "float32") / te.const(self.new, "float32")
+        source = (i.astype("float32") * step).astype("int64")
+        if self.has_fixed_ratio and self.new:
+            pixels = np.arange(self.size if isinstance(self.size, int) else _COMPARED_PIXELS)
+            table = (pixels.astype("float32") * np.float32(step.node.data)).astype("int64")
+            if np.array_equal(table, pixels * self.old // self.new):
+                source = i * self.old // self.new  # which keeps the gradient a gather
+            elif isinstance(self.size, int):
+                source = te.const(table)[i]  # which stays the same in a float64 copy of the graph
+        return self.where_times(1, i, self.where_times(2, i // 2, te.max(source, 0)))
 
 
 def _resampled(
@@ -38,11 +73,12 @@ def _resampled(
 ) -> Tensor:
     """One axis brought to `size`, at `scale[0]` new elements for every `scale[1]` old ones.
 
-    Positions are exact fractions, so that no size rounds to the wrong neighbour.
+    Positions are exact fractions. As in PyTorch, an axis whose size stays the same is copied.
     """
     extent, (new, old) = x.shape[axis], scale
     if extent == 0 and size != 0:
         raise ValueError(f"Cannot resize the empty axis {axis} of {x.name} {x.shape}.")
+    stretch = _Stretch(extent, size, new, old)
     if align_corners:
         new, old = greatest(size - 1, 1), extent - 1
 
@@ -51,11 +87,14 @@ def _resampled(
             return x[replaced(index, axis, te.min(position, extent - 1))]
 
         i = index[axis]
+        if mode == "nearest" and align_corners:
+            return at((2 * i * old + new) // (2 * new))
         if mode == "nearest":
-            return at((2 * i * old + new) // (2 * new) if align_corners else i * old // new)
+            return at(stretch.nearest(i))
         place = 2 * i * old if align_corners else te.max((2 * i + 1) * old - new, 0)
         low, weight = place // (2 * new), place % (2 * new) / (2 * new)
-        return at(low) * (1 - weight) + at(low + 1) * weight
+        mixed = at(low) * (1 - weight) + at(low + 1) * weight
+        return stretch.where_times(1, at(i), mixed)
 
     return compute(replaced(x.shape, axis, size), element, "resize")
 
@@ -114,27 +153,26 @@ def upsampling(
 def _pixel_position(coordinate: Expr, extent: Size, padding_mode: str, align_corners: bool) -> Any:
     """From -1 .. 1 to pixels, brought inside the image unless it is padded with zeros."""
     first, length = (0.0, extent - 1) if align_corners else (-0.5, extent)
+    if padding_mode == "reflection":  # which repeats every 4
+        coordinate = te.if_then_else(te.abs(coordinate) > 4, coordinate % 4, coordinate)
+    coordinate = te.if_then_else(te.isnan(coordinate), -1, coordinate)
     place = (coordinate + 1) / 2 * length
     if padding_mode == "reflection":
         folded = length - te.abs(place % (2 * length) - length)
         place = te.if_then_else(length > 0, folded, 0)
     place = place + first
     if padding_mode == "zeros":
-        return place
-    return te.if_then_else(place <= 0, 0, te.if_then_else(place >= extent - 1, extent - 1, place))
+        # At -2 both neighbours miss the image, and neither weights nor indices overflow.
+        return te.if_then_else((place >= -1) & (place <= extent), place, -2)
+    return te.if_then_else(place > 0, te.if_then_else(place < extent - 1, place, extent - 1), 0)
 
 
-def _neighbours(place: Expr, extent: Size, mode: str) -> list[tuple[Any, Any]]:
+def _neighbours(place: Expr, mode: str) -> list[tuple[Any, Any]]:
     """The (index, weight) of each pixel that a position draws on."""
-
-    def as_index(whole: Expr) -> Any:
-        # Far enough out that both neighbours miss the image, near enough that nothing overflows.
-        return te.if_then_else((whole >= -1) & (whole <= extent), whole, -2).astype("int64")
-
     if mode == "nearest":
-        return [(as_index(te.round(place)), 1)]
+        return [(te.round(place).astype("int64"), 1)]
     low = te.floor(place)
-    return [(as_index(low), 1 - (place - low)), (as_index(low) + 1, place - low)]
+    return [(low.astype("int64"), 1 - (place - low)), (low.astype("int64") + 1, place - low)]
 
 
 @operator
@@ -149,6 +187,7 @@ def grid_sample(
     """Images or volumes read at the positions in `grid`, which run from -1 to 1, x first.
 
     `mode` is "bilinear" or "nearest", and `padding_mode` "zeros", "border" or "reflection".
+    NaN is read as -1.
     """
     require_choice(mode, "The mode of grid_sample", _MODES)
     require_choice(
@@ -170,7 +209,7 @@ def grid_sample(
         for axis, extent in enumerate(extents):
             coordinate = grid[(n, *point, len(extents) - 1 - axis)]
             place = _pixel_position(coordinate, extent, padding_mode, align_corners)
-            choices.append(_neighbours(place, extent, mode))
+            choices.append(_neighbours(place, mode))
         terms = []
         for corner in itertools.product(*choices):
             index, weights = zip(*corner, strict=True)

@@ -26,8 +26,8 @@ _POINTS = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5)  # and infinity; more would los
 _USUAL_KERNEL = 3
 
 
-def _transforms(tile: int, kernel: int, dtype: str) -> list[Tensor]:
-    """The matrices that transform filters, inputs and products."""
+def _transforms(tile: int, kernel: int) -> list[Tensor]:
+    """The matrices that transform filters, inputs and products. As lists, they are weak."""
     span = tile + kernel - 1
     if not 2 <= span <= len(_POINTS) + 1 or min(tile, kernel) < 1:
         raise ValueError(
@@ -48,7 +48,7 @@ def _transforms(tile: int, kernel: int, dtype: str) -> list[Tensor]:
     filters = signs * evaluation(kernel) / scales[:, None]
     inputs = signs * np.array([*map(with_roots, others), with_roots(points)])
     matrices = {"G": filters, "B": inputs, "A": evaluation(tile).T}
-    return [constant_tensor(matrix, dtype, name) for name, matrix in matrices.items()]
+    return [constant_tensor(matrix.tolist(), name=name) for name, matrix in matrices.items()]
 
 
 def _transformed(matrix: Tensor, rest: tuple[Size, ...], element: Any, name: str) -> Tensor:
@@ -79,7 +79,7 @@ def conv2d_winograd_weight_transform(weight: Tensor, tile_size: int = 2) -> Tens
     """Filters of (outputs, channels, r, r) as (s, s, outputs, channels), s = tile_size + r - 1."""
     require_rank(weight, "The weight of conv2d_winograd_weight_transform", *"OIHW")
     weight, tile = as_float(weight), as_integer(tile_size, "The tile_size")
-    matrix, _, _ = _transforms(tile, _square_side(weight, 2), weight.dtype)
+    matrix, _, _ = _transforms(tile, _square_side(weight, 2))
     return _transformed(matrix, weight.shape[:2], lambda y, x, o, c: weight[o, c, y, x], "filters")
 
 
@@ -103,7 +103,7 @@ def conv2d_winograd_without_weight_transform(
     require_rank(weight, f"The transformed weight of {name}", "span", "span", "O", "I")
     span, (outputs, channels) = _square_side(weight, 0), weight.shape[2:]
     tile = span - _USUAL_KERNEL + 1 if tile_size is None else as_integer(tile_size, "The tile_size")
-    _, to_points, to_tile = _transforms(tile, span - tile + 1, image.tensor.dtype)
+    _, to_points, to_tile = _transforms(tile, span - tile + 1)
     require_channels(image, weight, channels)
     windows = windows_over(image, name, [span - tile + 1] * 2, 1, padding)
     batch, tiles = image.sizes[0], [ceil_div(window.count, tile) for window in windows]

@@ -64,7 +64,9 @@ VALUE_ERRORS = {
     "'ijk...' does not fit the axes of x": lambda: ops.einsum("ijk...", x),
     "must use letters of its inputs, each once": lambda: ops.einsum("ij->k", x),
     "two lists of as many axes": lambda: ops.tensordot(x, x, ([0], [0, 1])),
-    "label_smoothing must be from 0 to 1": lambda: ops.cross_entropy(x, x, label_smoothing=2),
+    "label_smoothing of cross_entropy must be a number from 0 to 1": lambda: ops.cross_entropy(
+        x, x, label_smoothing=2
+    ),
     "target of class indices must have shape (2,)": lambda: ops.cross_entropy(x, ids),
     "rate of dropout must be a number from 0 to 1": lambda: ops.dropout(x, 2),
     "seed of dropout must have shape (1,)": lambda: ops.dropout(x, 0.5, ids),

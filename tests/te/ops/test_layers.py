@@ -169,7 +169,7 @@ def test_layer_norm(rank):
 def test_half_statistics_do_not_overflow():
     x = (1000 * X).astype("float16")
     assert_close(run(ops.layer_norm, x), run(ops.layer_norm, x.astype(float)).astype("float16"))
-    assert ops.softmax(te.placeholder((2,), "int32")).dtype == "float32"
+    assert ops.softmax(te.placeholder((2,), "int16")).dtype == "float32"
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
