@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from autodiff.runtime.frameworks.numpy import Call
+import numpy as np
+
+from autodiff.runtime.eager.branches import Adjoint, RecordedCall
 from lowering.runtime.arrays import Array
 
 _next_serial = itertools.count().__next__
@@ -21,7 +23,9 @@ _next_serial = itertools.count().__next__
 class Step:
     """One call, or with no call the making of a leaf. A source is None if it takes no gradient."""
 
-    def __init__(self, call: Call | None = None, sources: Sequence[Slot | None] = ()) -> None:
+    def __init__(
+        self, call: RecordedCall | None = None, sources: Sequence[Slot | None] = ()
+    ) -> None:
         self.call, self.sources, self.serial = call, list(sources), _next_serial()
         self.owners: list[weakref.ref[Any]] = []
 
@@ -47,25 +51,44 @@ class Slot(NamedTuple):
         return self.step.call is not None or self.owner() is not None
 
 
-def gradients(root: Slot, head: Array) -> Iterator[tuple[Any, Array | None]]:
+def gradients(root: Slot, head: Array) -> list[tuple[Any, Array | None]]:
     """Each living tensor that `root` depends on, with its gradient, or None for zeros."""
     steps, reached = _history(root)
     for step in steps:
         step.forget_unseen()
-    totals = {root: head}
+    owners = {slot: owner for slot in reached if (owner := slot.owner()) is not None}
+    try:
+        found = _sweep(steps, {root: Adjoint(head)}, owners, with_masks=False)
+    except _NotFiniteError:
+        found = _sweep(steps, {root: Adjoint(head)}, owners, with_masks=True)
+    return [(owner, found.get(slot)) for slot, owner in owners.items()]
+
+
+class _NotFiniteError(Exception):
+    """The cause may lie in a branch that was not taken, which only masks can tell."""
+
+
+def _sweep(
+    steps: Sequence[Step], totals: dict[Slot, Adjoint], shown: Collection[Slot], with_masks: bool
+) -> dict[Slot, Array]:
+    found = {}
     for step in reversed(steps):
         slots = [Slot(step, place) for place in range(len(step.owners))]
         heads = [totals.pop(slot, None) for slot in slots]
-        if step.call is not None:
-            wanted = tuple(source is not None for source in step.sources)
-            for source, part in zip(step.sources, step.call.gradients(heads, wanted), strict=True):
-                if source is not None and part is not None:
-                    if source in totals:
-                        part += totals[source]
-                    totals[source] = part
-        for slot, gradient in zip(slots, heads, strict=True):
-            if slot in reached and (owner := slot.owner()) is not None:
-                yield owner, gradient
+        for slot, head in zip(slots, heads, strict=True):
+            if head is not None and slot in shown:
+                found[slot] = head.values
+        if step.call is None:
+            continue
+        pull = step.call.pull_taken if with_masks else step.call.pull
+        parts = pull(heads, tuple(source is not None for source in step.sources))
+        for source, part in zip(step.sources, parts, strict=True):
+            if source is None or part is None:
+                continue
+            if not with_masks and not np.isfinite(part.values).all():
+                raise _NotFiniteError
+            totals[source] = part.plus(totals[source]) if source in totals else part
+    return found
 
 
 def _history(root: Slot) -> tuple[list[Step], set[Slot]]:

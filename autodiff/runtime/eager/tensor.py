@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 import te
 from autodiff.runtime.custom import CustomOp, custom_op
 from autodiff.runtime.eager import tape
-from autodiff.runtime.frameworks.numpy import Call, as_head
+from autodiff.runtime.eager.branches import RecordedCall
+from autodiff.runtime.eager.numpy_functions import call_numpy, gradient_would_be_lost
+from autodiff.runtime.frameworks.numpy import as_head
 from autodiff.runtime.tracing.arguments import family_of, flatten, supported_dtype
 from lowering.runtime.arrays import Array
 from te.frontend.broadcasting import elementwise
-from te.frontend.define import constant_tensor
 from te.ir.expr import Expr, Operators, operate
 
 _ops: Any = te.ops  # annotated for te tensors, and reached by others through `__te_function__`
@@ -28,7 +30,7 @@ class tensor(Operators):
     """
 
     def __init__(self, data: Any, dtype: Any = None) -> None:
-        array = np.asarray(data)
+        array = np.asarray(_unmasked(data))
         if dtype is None:
             plain_floats = array.dtype.kind == "f" and not family_of(data)
             dtype = "float32" if plain_floats else array.dtype
@@ -37,6 +39,7 @@ class tensor(Operators):
 
     def _start(self, array: Array, step: tape.Step) -> tensor:
         self._array: Array = array
+        self._is_exposed = False  # whether the user may hold the array, and write to it
         self._grad: Array | None = None
         self._slot, self._is_leaf = step.add_output(self), step.call is None
         return self
@@ -62,18 +65,28 @@ class tensor(Operators):
 
     @grad.setter
     def grad(self, value: Any) -> None:
-        self._grad = None if value is None else np.array(as_head(value, self._array), order="C")
+        self._grad = None if value is None else self._as_gradient(value)
+
+    def _as_gradient(self, value: Any) -> Array:
+        return np.array(as_head(_unmasked(value), self._array), order="C")
 
     def numpy(self) -> Array:
-        """A leaf's own array, which may be updated in place between steps, or else a copy."""
-        return self._array if self._is_leaf else self._array.copy()
+        """A leaf's own array, which may be updated in place, or else a copy."""
+        if not self._is_leaf:
+            return self._array.copy()
+        if not self._is_exposed:  # the steps so far keep the array that they read
+            self._array, self._is_exposed = self._array.copy(), True
+        return self._array
+
+    def _snapshot(self) -> Array:
+        return self._array.copy() if self._is_exposed else self._array
 
     def backward(self, grad: Any = None) -> None:
         """Set `.grad` afresh, here and on every tensor that this one was computed from.
 
         The head `grad` is broadcast to this tensor's shape and cast to its dtype. It defaults to 1.
         """
-        head = np.array(as_head(1 if grad is None else grad, self._array), order="C")
+        head = self._as_gradient(1 if grad is None else grad)
         for owner, gradient in tape.gradients(self._slot, head):
             owner._grad = gradient
 
@@ -84,34 +97,37 @@ class tensor(Operators):
         structure, values = flatten(args, kwargs)
         op.family_of(values)
         # Other arrays are copied, as their owner may change them before `backward`.
-        arrays = [x._array if isinstance(x, tensor) else np.array(x) for x in values]
+        arrays = [
+            x._snapshot() if isinstance(x, tensor) else np.array(_unmasked(x)) for x in values
+        ]
         sources = [
             x._slot if isinstance(x, tensor) and x.dtype.kind == "f" else None for x in values
         ]
         trace = op.tracer.trace(structure, arrays)
-        call = Call(trace.operation, arrays, tuple(source is not None for source in sources))
+        call = RecordedCall(
+            trace.operation, arrays, tuple(source is not None for source in sources)
+        )
         step = tape.Step(call, sources)
         return trace.pack([tensor.__new__(tensor)._start(array, step) for array in call.outputs])
 
     def _operate(self, op: str, *operands: Any) -> Any:
-        if not all(isinstance(x, int | float | list) or family_of(x) for x in operands):
+        if not all(isinstance(x, int | float | list | tuple) or family_of(x) for x in operands):
             return NotImplemented
         # A number is passed at run time, so that a changing learning rate compiles nothing new.
         # A whole number stays a constant where the result may depend on knowing it.
         fixed_integers = op == "power" or self.dtype.kind != "f"
-        weak = tuple(
-            isinstance(x, float | np.floating) or (type(x) is int and not fixed_integers)
-            for x in operands
-        )
-        values = [
-            np.array(x, "float64")
-            if loose
-            else constant_tensor(x).data
-            if isinstance(x, list)
-            else x
-            for x, loose in zip(operands, weak, strict=True)
-        ]
-        return _arithmetic(op, weak, *values)
+        values, weak = [], []
+        for x in operands:
+            if isinstance(x, list | tuple):
+                x = _constant(x)
+                is_weak = x.dtype.kind == "f"
+            else:
+                is_weak = isinstance(x, float | np.floating) or (
+                    type(x) is int and not fixed_integers
+                )
+            values.append(np.array(x, "float64") if is_weak else x)
+            weak.append(is_weak)
+        return _arithmetic(op, tuple(weak), *values)
 
     def __eq__(self, other: object) -> Any:
         return self._operate("eq", self, other)
@@ -132,7 +148,9 @@ class tensor(Operators):
         plain = isinstance(amount, int | float | list) or family_of(amount) == "numpy"
         if not plain or self.dtype.kind != "f":
             return NotImplemented
+        amount = _constant(amount) if isinstance(amount, list) else _unmasked(amount)
         self._array = shift(self._array, amount, out=np.empty_like(self._array))
+        self._is_exposed = False
         return self
 
     def __matmul__(self, other: Any) -> Any:
@@ -144,7 +162,7 @@ class tensor(Operators):
     def __getitem__(self, key: Any) -> Any:
         """NumPy's indexing. The positions are run-time values, so only new shapes compile."""
         parts = key if isinstance(key, tuple) else (key,)
-        key = tuple(part._array if isinstance(part, tensor) else part for part in parts)
+        key = tuple(part._array if isinstance(part, tensor) else _unmasked(part) for part in parts)
         if not self.ndim:
             return _ops.broadcast_to(self, self._array[key].shape)
         grids = np.indices(self.shape, sparse=True)
@@ -176,7 +194,18 @@ class tensor(Operators):
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.numpy(), dtype, copy=copy)
+        """For `np.asarray(t)`. NumPy's and SciPy's code comes here too, as in `np.sum([t])`."""
+        caller = sys._getframe(1)
+        package, _, module = caller.f_globals.get("__name__", "").partition(".")
+        computes = package in ("numpy", "scipy") and not module.startswith("testing")
+        if computes and self.dtype.kind == "f":
+            raise gradient_would_be_lost(f"A function of {package}")
+        return np.array(self._array if copy else self.numpy(), dtype, copy=copy)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Any
+    ) -> Any:
+        return call_numpy(function, args, kwargs)
 
     def __float__(self) -> float:
         return float(self.item())
@@ -200,6 +229,28 @@ class tensor(Operators):
     def __repr__(self) -> str:
         elements = np.array2string(self._array, separator=", ", prefix="tensor(")
         return f"tensor({elements}, dtype={self.dtype})"
+
+
+def _items(value: Any) -> Iterator[Any]:
+    """What nested lists hold other than Python's numbers, or else `value` itself."""
+    if not isinstance(value, list | tuple):
+        yield value
+        return
+    for item in value:
+        if not isinstance(item, int | float):
+            yield from _items(item)
+
+
+def _unmasked(value: Any) -> Any:
+    if any(map(np.ma.is_masked, _items(value))):
+        raise TypeError("tegrad has no masked arrays. Pass the data and the mask as two arrays.")
+    return value
+
+
+def _constant(values: Sequence[Any]) -> Array:
+    if any(isinstance(item, tensor) for item in _items(values)):
+        raise TypeError("A list of autodiff.tensor values has no gradient. Join with ops.stack.")
+    return np.asarray(_unmasked(values))
 
 
 _op_of: Callable[[Callable[..., Any]], CustomOp] = functools.cache(custom_op)
