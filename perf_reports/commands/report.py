@@ -1,7 +1,7 @@
 """Check every operator of the library, or of your own file, and write a support report.
 
 Writes support.md, support.html and support.json. Exits with status 1 if a case fails that is not
-marked as a known failure, or if a row is worse than in the baseline. A file lists its cases so:
+marked as a known failure, or if a case of the baseline is missing or worse. A file lists cases so:
 
     from perf_reports import Case, Section
 
@@ -16,7 +16,7 @@ from pathlib import Path
 from perf_reports.common.errors import UsageError, printable
 from perf_reports.common.publishing import writing_to
 from perf_reports.support.baseline import read_baseline, regressions
-from perf_reports.support.listing import entries_of, matching
+from perf_reports.support.listing import entries_of, matches, matching
 from perf_reports.support.workers import run_cases
 from perf_reports.support.writers import Report, write_report
 
@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--baseline",
         metavar="OLD.json",
         type=Path,
-        help="name each row whose status fell, or whose cost grew past 1.5x",
+        help="name each case that is missing, whose status fell, or whose cost grew past 1.5x",
     )
     add("--timeout", metavar="SECONDS", type=float, default=60, help="for each case (default: 60)")
     add(
@@ -61,7 +61,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"--jobs must be at least 1, and --timeout from 0 to {_LONGEST_TIMEOUT}.")
     baseline = read_baseline(arguments.baseline) if arguments.baseline else None
     entries = entries_of(source)
-    places = matching(entries, arguments.filter)
+    if baseline is not None:
+        baseline = {key: row for key, row in baseline.items() if matches(key[1], arguments.filter)}
+    places = matching(entries, arguments.filter, [name for _, name in baseline or ()])
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
 

@@ -63,7 +63,8 @@ Two caveats:
 - TVM's figures are for an all-ones head, which folds away and flatters both sides. The last column
   takes an arbitrary head: it is the gradient's iterations and multiplications over those of the
   forward pass plus the size of the inputs. Its worst is {max(row.overhead for row in rows):.1f}x.
-- TVM counts a repeated subexpression each time it appears, and tegrad counts it once.
+- TVM counts a repeated subexpression each time it appears, and tegrad counts it once. TVM also
+  counts the multiplications and divisions in indices, and tegrad does not.
 
 TVM's figures are those pinned in `tests/python/unittest/test_pass_autodiff.py` of
 github.com/sgrechanik-h/tvm, commit 8cad2d1. tegrad's are `lowering.estimate_performance` of the

@@ -1,7 +1,7 @@
 """Hold a report against an earlier one."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,11 +42,15 @@ def _earlier(row: dict[str, Any]) -> Earlier:
     return Earlier(Status(row["status"]), costs)
 
 
-def regressions(rows: Iterable[Row], baseline: Baseline) -> list[str]:
-    """A line for each row whose status fell, and for each cost that grew too much."""
+def regressions(rows: Sequence[Row], baseline: Baseline) -> list[str]:
+    """A line for each case that is missing, whose status fell, or whose cost grew too much."""
     lines = []
-    for row in rows:
-        if (earlier := baseline.get((row.section, row.name))) is None:
+    current = {(row.section, row.name): row for row in rows}
+    added = {row.name: row for key, row in current.items() if key not in baseline}
+    for (section, name), earlier in baseline.items():
+        row = current.get((section, name)) or added.pop(name, None)  # it may have changed section
+        if row is None:
+            lines.append(f"{name} is missing. The baseline has it in the section {section!r}.")
             continue
         if row.status.is_worse_than(earlier.status):
             lines.append(f"{row.name} fell from {earlier.status.label} to {row.status.label}.")

@@ -27,7 +27,7 @@ from perf_reports.cases import Case, Status, Traced
 from perf_reports.common.errors import one_line
 from perf_reports.common.shapes import format_shape
 from perf_reports.support.rows import Row
-from te.ir.graph import tensors_of
+from te.ir.graph import placeholders_of
 
 _TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-9}
 
@@ -77,24 +77,23 @@ def _measure(case: Case, row: Row) -> None:
     copy = Float64Copy(derived, placeholders, sizes, plain=True)
     values = draw_valid(outputs, ranges, sizes, rng, copy.forward, derived.draw_heads(sizes, rng))
     actual = kernel(*(values[tensor] for tensor in placeholders), sizes=sizes)
-    tolerance = case.tolerance or max(_TOLERANCES.get(t.dtype, 0) for t in tensors_of(results))
 
     source, expected = "float64", copy.forward(values)
     if case.reference is not None:
         source = "the reference"
         expected = _reference_values(case, case.reference, [values[tensor] for tensor in inputs])
-    row.forward_error, cause = _compare(outputs, actual[: len(outputs)], expected, source)
-    if row.forward_error > tolerance:
+    row.forward_error, cause = _compare(case, outputs, actual[: len(outputs)], expected, source)
+    if cause:
         raise _Failure(cause)
     expected = copy.checked_gradients(values, rng)
     if varied:
         row.gradient_error, cause = _compare(
-            derived.gradients, actual[len(outputs) :], expected, "float64"
+            case, derived.gradients, actual[len(outputs) :], expected, "float64"
         )
-        if row.gradient_error > tolerance:
+        if cause:
             raise _Failure(
                 f"{cause} In float64 the gradient agrees with finite differences, so this may be "
-                "rounding: try a narrower in_range."
+                "rounding: try a narrower in_range, or look for a stage in a narrower dtype."
             )
     if (
         case.budget
@@ -128,24 +127,33 @@ def _reference_values(
         raise _Failure(cause, Status.UNABLE_TO_CHECK) from error
 
 
+def _default_tolerance(result: te.Tensor) -> float:
+    """That of the narrowest float among a result and its inputs. Stages between have no say."""
+    return max(_TOLERANCES.get(t.dtype, 0) for t in (result, *placeholders_of([result])))
+
+
 def _compare(
-    tensors: Sequence[te.Tensor], actual: Sequence[Array], expected: Sequence[Array], source: str
+    case: Case,
+    tensors: Sequence[te.Tensor],
+    actual: Sequence[Array],
+    expected: Sequence[Array],
+    source: str,
 ) -> tuple[float, str]:
-    """The largest error, and a sentence about the element that has it."""
+    """The largest error, and a sentence about the worst element that is out of tolerance."""
     shapes, wanted = ([array.shape for array in arrays] for arrays in (actual, expected))
     if shapes != wanted:
         raise _Failure(f"The results have shapes {shapes}, but {source} gives {wanted}.")
-    worst = 0.0, ""
+    largest, failures = 0.0, []
     for tensor, ours, theirs in zip(tensors, actual, expected, strict=True):
         errors = _errors(ours.ravel(), theirs.ravel())
-        if errors.size and errors.max() > worst[0]:
+        error = float(errors.max(initial=0))
+        largest = max(largest, error)
+        if error > (_default_tolerance(tensor) if case.tolerance is None else case.tolerance):
             at = int(errors.argmax())
             name = element_name(tensor, ours.shape, at)
-            worst = (
-                float(errors[at]),
-                f"{name} is {ours.flat[at]!s}, but {source} gives {theirs.flat[at]!s}.",
-            )
-    return worst
+            sentence = f"{name} is {ours.flat[at]!s}, but {source} gives {theirs.flat[at]!s}."
+            failures.append((error, sentence))
+    return largest, max(failures)[1] if failures else ""
 
 
 def _errors(actual: Array, expected: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,16 +38,15 @@ def entries_of(path: Path | None) -> list[Entry]:
     return entries
 
 
-def matching(entries: list[Entry], patterns: list[str]) -> list[int]:
-    """The places of the cases whose name contains a pattern, or matches it with * and ?."""
-    names, places = [entry.case.name for entry in entries], set()
-    for pattern in patterns or [""]:
-        found = {
-            k
-            for k, name in enumerate(names)
-            if pattern in name or fnmatch.fnmatchcase(name, pattern)
-        }
-        if not found:
+def matches(name: str, patterns: Sequence[str]) -> bool:
+    """Whether `name` contains a pattern or matches it with * and ?. With none, all names do."""
+    return not patterns or any(p in name or fnmatch.fnmatchcase(name, p) for p in patterns)
+
+
+def matching(entries: list[Entry], patterns: list[str], gone: Sequence[str] = ()) -> list[int]:
+    """The places of the cases that match a pattern. One may match only a name that is `gone`."""
+    names = [entry.case.name for entry in entries]
+    for pattern in patterns:
+        if not any(matches(name, [pattern]) for name in (*names, *gone)):
             raise UsageError(f"No case matches {pattern!r}.{suggestion(pattern, names)}")
-        places |= found
-    return sorted(places)
+    return [k for k, name in enumerate(names) if matches(name, patterns)]

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lowering.cost.algebra.points import Count, PointCounter, Subscript
-from lowering.cost.programs.scopes import Scope, is_of_indices
+from lowering.cost.indices import is_of_indices
+from lowering.cost.programs.scopes import Scope
 from lowering.cost.programs.tallies import Mask
 from lowering.cost.programs.tiles import Loops, tiled_points
 from lowering.ir.loops import For, lane_of

@@ -14,10 +14,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from lowering.cost.indices import index_arithmetic, is_of_indices
 from lowering.ir.loops import (
     Accumulate,
     Body,
     Declare,
+    Fail,
     For,
     If,
     Let,
@@ -30,17 +32,12 @@ from lowering.ir.loops import (
     folds_lanes,
     lane_of,
 )
-from te.core import dtypes
-from te.core.nodes import Node, analyse, walk
+from te.core.nodes import Node, walk
 from te.core.primitives import apply, conjuncts
 
 Tests = tuple[Node, ...]
 
 _MOST_TESTS = 16
-_INDEX_OPERATIONS = (
-    *("const", "size", "var", "add", "sub", "neg", "mul", "floordiv", "mod", "min", "max"),
-    *("select", "lt", "le", "eq", "ne", "and", "or", "not"),
-)
 
 
 class Operation(NamedTuple):
@@ -70,6 +67,7 @@ class Scope:
     conditions: tuple[Node, ...] = ()
     inner: dict[int, Scope] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
+    counted: list[Operation] = field(default_factory=list)  # all but index arithmetic
     sinks: list[Sink] = field(default_factory=list)
 
     def inward(self) -> Iterator[Scope]:
@@ -89,16 +87,6 @@ class Scope:
         conditions = self.conditions + ((head.condition,) if isinstance(head, If) else ())
         self.inner[position] = Scope(head.body, head, self, axes, conditions)
         return self.inner[position]
-
-
-def is_of_indices(root: Node) -> bool:
-    """Whether it is integer arithmetic on loop variables and sizes alone."""
-
-    def rule(node: Node) -> bool:
-        plain = node.op in _INDEX_OPERATIONS and node.dtype in (dtypes.INDEX, "bool")
-        return plain and (node.op == "var" or all(arg.cache["of indices"] for arg in node.args))
-
-    return bool(analyse(root, "of indices", rule, lambda node: node.op != "var"))
 
 
 def scopes_of(program: Program) -> Scope:
@@ -122,6 +110,17 @@ class _Uses:
         loops = (statement for statement in descendants(body) if isinstance(statement, For))
         ends = (end for loop in loops for end in loop.axis.args)
         self._ends = set(walk(ends, lambda node: node.op != "var"))
+        values: list[Node] = []
+        indices: list[Node] = []
+        for statement in descendants(body):
+            if isinstance(statement, Store):
+                values += [statement.value, statement.guard]
+                indices += statement.index
+            elif isinstance(statement, If) and any(isinstance(s, Fail) for s in statement.body):
+                indices.append(statement.condition)
+            elif isinstance(statement, Accumulate | Declare | If):
+                values += expressions(statement)
+        self._on_indices = index_arithmetic(values, indices)
         self._homes: dict[Node, Scope] = {}
         self._masks: dict[Node, Tests] = {}
 
@@ -183,6 +182,8 @@ class _Uses:
             if node in masks and node.args and node.op != "var":
                 tests = _with(masks[node], node.args[0]) if node.op == "load_if" else masks[node]
                 scope.operations.append(Operation(node, tests))
+                if node not in self._on_indices and not is_of_indices(node):
+                    scope.counted.append(Operation(node, tests))
                 for operand, needed in _operands(node, masks[node]):
                     use(operand, needed)
 

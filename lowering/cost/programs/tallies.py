@@ -1,7 +1,7 @@
 """What one run of a body adds to each count.
 
-Sums of loop variables and their multiples are address arithmetic, and are free. An operation counts
-in the lanes that tests on indices leave on. Tests on data mask nothing, since the work is done.
+An operation counts in the lanes that tests on indices leave on. Tests on data mask nothing, since
+the work is done.
 """
 
 import math
@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lowering.cost.programs.scopes import Scope, Sink, Tests, is_of_indices
+from lowering.cost.indices import is_of_indices
+from lowering.cost.programs.scopes import Scope, Sink, Tests
 from lowering.cost.work import lines_of
 from lowering.ir.loops import (
     For,
@@ -42,17 +43,12 @@ class Mask(NamedTuple):
         return int(self.lane.args[1].data) if self.lane else 1
 
 
-def is_address(node: Node) -> bool:
-    scales = node.op == "mul" and not all(arg.free for arg in node.args)
-    return is_of_indices(node) and (scales or node.op in ("add", "sub", "neg"))
-
-
 def tallies(scope: Scope) -> Counter[tuple[str, Mask]]:
     """For a field of `Work` and a mask, how much each of the mask's lanes adds."""
     if not any(isinstance(outer.head, StageBody) for outer in scope.outward()):
         return Counter()
     found = Counter((line, Mask.of(sink.lane, sink.tests)) for sink, line in _merges(scope))
-    for node, tests in scope.operations:
+    for node, tests in scope.counted:
         mask = Mask.of(lane_of(node), tests)
         for line in _lines(node):
             found[line, mask] += node.args[-1].args[1].data - 1 if folds_lanes(node) else 1
@@ -79,7 +75,7 @@ def _lines(node: Node) -> tuple[str, ...]:
         return "multiplications", "additions"
     if node.op == "load_if":
         return ("loads",)
-    return () if is_address(node) else lines_of(node)
+    return lines_of(node)
 
 
 def _is_innermost(scope: Scope) -> bool:

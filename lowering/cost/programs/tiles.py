@@ -15,7 +15,7 @@ from lowering.cost.algebra.constraints import is_feasible
 from lowering.cost.algebra.formula import Formula, index
 from lowering.cost.algebra.intervals import Intervals
 from lowering.cost.algebra.points import Count, PointCounter
-from lowering.cost.programs.scopes import is_of_indices
+from lowering.cost.indices import is_of_indices
 from te.core.nodes import TRUE, ZERO, Node, in_order, rewrite, substitute, variable, walk
 from te.core.primitives import conjoin, conjuncts, rebuild
 from te.index.domains import Domain, loop_order

@@ -6,7 +6,7 @@ is placed as
         for k:  w[k] and * if k <= i;  +
 
 A shared node runs once, in the outermost loop that binds its variables. A select on indices runs
-one side, and a select on data runs both.
+one side, and a select on data runs both. Arithmetic on indices is left out.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from lowering.cost.indices import index_arithmetic, is_of_indices
 from te.core.nodes import (
     FALSE,
     TRUE,
@@ -101,7 +102,8 @@ class Body:
 
 def place(nest: Nest) -> Body:
     """The loops of `nest`. The outermost body runs once for each step of its clocks."""
-    placer = _Placer()
+    values = [node for write in nest.writes for node in (write.value, write.guard)]
+    placer = _Placer(index_arithmetic(values, (i for write in nest.writes for i in write.index)))
     root = Body(nest.time_axes)
     for write in nest.writes:
         placer.write(root, write)
@@ -118,7 +120,8 @@ def _index_tests(condition: Node) -> list[Node]:
 class _Placer:
     """Visits nodes from the highest down, so that all the uses of one are known by its turn."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_indices: set[Node]) -> None:
+        self._on_indices = on_indices
         self._uses: dict[Node, dict[Body, list[Condition]]] = {}
         self._queue: list[tuple[int, int, Node]] = []
 
@@ -157,7 +160,8 @@ class _Placer:
         self._uses.setdefault(node, {}).setdefault(body, []).append(condition)
 
     def _operation(self, body: Body, node: Node, condition: Condition) -> None:
-        body.operations.append((node, condition))
+        if node not in self._on_indices and not is_of_indices(node):
+            body.operations.append((node, condition))
         conditions = [condition] * len(node.args)
         if node.op == "select":
             sides = (node.args[0], apply("not", node.args[0]))

@@ -7,8 +7,8 @@ cannot step faster than the chain of operations that updates its totals.
 from collections import defaultdict
 
 from lowering.backends.c.expressions import Place, lanes_of, place_of
-from lowering.cost.programs.scopes import Operation, Scope, Sink, is_of_indices
-from lowering.cost.programs.tallies import is_address
+from lowering.cost.indices import is_of_indices
+from lowering.cost.programs.scopes import Operation, Scope, Sink
 from lowering.cost.timing.machine import Machine
 from lowering.cost.timing.probes import SLOW_FUNCTIONS, function_key
 from lowering.ir.loops import Accumulate, For, If, Store, folds_lanes
@@ -116,7 +116,7 @@ class Ports:
         elif op in ("floordiv", "mod"):
             fixed = node.args[1].op == "const" and not dtypes.is_float(node.dtype)
             self._issue(*(("scalar", _CONSTANT_DIVISOR_STEPS) if fixed else ("divide", lanes)))
-        elif op != "column" and not is_address(node):
+        elif op != "column" and not _folds_into_address(node):
             steps = PRIMITIVES[op].instructions if op in PRIMITIVES else 1
             self._issue(_port(node, lanes), registers * steps)
 
@@ -186,3 +186,9 @@ def _port(node: Node, lanes: int) -> str:
     if node.op in ("mul", "fma"):
         return "multiply"
     return "add" if node.op in ("add", "sub") else "any"
+
+
+def _folds_into_address(node: Node) -> bool:
+    """Sums of loop variables and their multiples need no instruction of their own."""
+    scales = node.op == "mul" and not all(arg.free for arg in node.args)
+    return is_of_indices(node) and (scales or node.op in ("add", "sub", "neg"))

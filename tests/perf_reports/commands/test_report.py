@@ -124,6 +124,35 @@ def test_a_baseline_names_what_fell_or_grew(tegrad, faulty):
     assert tegrad(*arguments, "-k", "known").status == 0
 
 
+def test_a_baseline_names_a_case_that_is_missing(tegrad, faulty):
+    report = json.loads((faulty / "support.json").read_text())
+    (before,) = (row for row in report["rows"] if row["name"] == "before")
+    report["rows"] = [before | {"section": "Moved"}, before | {"name": "before_gone"}]
+    Path("old.json").write_text(json.dumps(report))
+    arguments = ("report", FAULTY, "--baseline", "old.json", "--jobs", 1)
+    for pattern in ("before", "gone"):
+        status, out, _ = tegrad(*arguments, "-k", pattern)
+        (line,) = out.splitlines()[:-1]
+        assert (status, line.split(".")[0]) == (1, "before_gone is missing")
+
+
+def through_half(x):
+    return x.astype("float16").astype(x.dtype)
+
+
+@pytest.mark.parametrize(
+    ("operator", "reference"),
+    [
+        (through_half, lambda x: x),
+        (lambda x: (x * 1.001, x.astype("float16")), lambda x: (x, x)),
+    ],
+)
+def test_a_narrow_stage_or_output_does_not_loosen_the_tolerance_of_another(operator, reference):
+    row = check_case(Case("narrow", operator, [(50,)], reference=reference))
+    assert row.status.value == "needs_debugging"
+    assert 1e-4 < row.forward_error < 2e-2
+
+
 def test_the_catalogue_is_the_library_and_is_what_the_committed_report_shows():
     assert sorted(case.name for case in LIBRARY) == sorted(te.ops.__all__)
     committed = (ROOT / "perf_reports" / "results" / "support.md").read_text()

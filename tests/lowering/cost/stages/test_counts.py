@@ -108,9 +108,9 @@ def test_an_axis_that_is_reused_inside_its_own_reduction():
     assert exactly(te.compute((), body))[1] == 15
 
 
-def test_index_arithmetic_counts():
+def test_index_arithmetic_is_free():
     x = te.placeholder((4, 5))
-    assert exactly(te.compute((20,), lambda i: x[i // 5, i % 5])) == (20, 40, 20)
+    assert exactly(te.compute((20,), lambda i: x[i // 5, i % 5])) == (20, 0, 20)
 
 
 def test_causal_attention_shows_half_the_square():
@@ -171,7 +171,7 @@ def test_a_long_concatenation_is_exact():
 def test_a_scatter_counts_its_fill():
     x, at = te.placeholder((50,)), te.placeholder((50,), "int32")
     y = te.scatter((8,), (50,), lambda i: (at[i], 2 * x[i], i % 2 == 0))
-    assert exactly(y) == (8 + 25, 50 + 25, 8)
+    assert exactly(y) == (8 + 25, 25, 8)
     assert [stage.name for stage in estimate_performance(y).stages] == ["t", "t (scatter)"]
 
 
@@ -300,7 +300,7 @@ def test_a_node_on_both_sides_of_many_selects_runs_everywhere():
             value = te.if_then_else((i % period == 0) & (i > 3), value * 3, te.sin(value))
         return value
 
-    assert exactly(te.compute((50,), body)) == (50, 40 * 50 + 40 * 50, 50)
+    assert exactly(te.compute((50,), body)) == (50, 40 * 50, 50)
 
 
 def test_views_are_not_stored():
