@@ -94,6 +94,7 @@ TG_INLINE T FN(select)(int on, T a, T b) { return on ? a : b; }
 #undef PF
 #undef PIECE
 #undef MASK_PIECE
+#undef EACH_PIECE
 #undef BY_PIECE
 #undef EACH_LANE
 #undef X86_BYTES

@@ -23,13 +23,23 @@ typedef union {
     PI mask_piece[PIECES];
 } FN(pieces);
 
-/* Piece i of a V or of an I, and a function body that returns the vector of such pieces. */
+/* Piece i of a V or of an I, a statement for each i, and a function body that returns the vector
+ * of such pieces. Most vectors are one piece, and a loop and a union at each of their thousands of
+ * inlined calls would double the time to compile. */
+#if PIECES == 1
+#define PIECE(x) (x)
+#define MASK_PIECE(x) (x)
+#define EACH_PIECE(statement) { enum { i }; statement; }
+#define BY_PIECE(expression) EACH_PIECE(return (V)(expression))
+#else
 #define PIECE(x) ((FN(pieces)){.whole = x}.piece[i])
 #define MASK_PIECE(x) ((FN(pieces)){.whole_mask = x}.mask_piece[i])
-#define BY_PIECE(expression)                                   \
-    FN(pieces) result;                                         \
-    TG_UNROLLED(i, PIECES) result.piece[i] = (P)(expression);  \
+#define EACH_PIECE(statement) TG_UNROLLED(i, PIECES) statement
+#define BY_PIECE(expression)                        \
+    FN(pieces) result;                              \
+    EACH_PIECE(result.piece[i] = (P)(expression));  \
     return result.whole
+#endif
 
 /* LANE(0), LANE(1) and so on for a piece, with LANE defined at the place of use. */
 #if PIECE_LANES == 2

@@ -18,7 +18,7 @@ TG_INLINE V FN(iota)(void) {
 #define COMPARISON(op, symbol)                                                          \
     TG_INLINE I FN(wide_##op)(V a, V b) {                                               \
         FN(pieces) result;                                                              \
-        TG_UNROLLED(i, PIECES) result.mask_piece[i] = (PI)(PIECE(a) symbol PIECE(b));   \
+        EACH_PIECE(result.mask_piece[i] = (PI)(PIECE(a) symbol PIECE(b)));              \
         return result.whole_mask;                                                       \
     }                                                                                   \
     TG_INLINE M FN(op)(V a, V b) { return CONVERT(FN(wide_##op)(a, b), M); }
@@ -46,7 +46,7 @@ TG_INLINE V FN(select)(M on, V if_true, V if_false) {
 
 TG_INLINE int FN(wide_any)(I on) {
     PI merged = {0};
-    TG_UNROLLED(i, PIECES) merged |= MASK_PIECE(on);
+    EACH_PIECE(merged |= MASK_PIECE(on));
 #if X86_BYTES == 64
     return AVX512_MASK(merged) != 0;
 #elif X86_BYTES == 32

@@ -17,7 +17,7 @@ TG_INLINE P FN(piece_load)(const T *p) { return *(const FN(unaligned_piece) *)p;
 TG_INLINE V FN(load)(const T *p) { BY_PIECE(FN(piece_load)(p + i * PIECE_LANES)); }
 
 TG_INLINE void FN(store)(T *p, V x) {
-    TG_UNROLLED(i, PIECES) *(FN(unaligned_piece) *)(p + i * PIECE_LANES) = PIECE(x);
+    EACH_PIECE(*(FN(unaligned_piece) *)(p + i * PIECE_LANES) = PIECE(x));
 }
 
 #if X86_BYTES && BITS == 64
@@ -59,8 +59,7 @@ TG_INLINE V FN(load_if)(const T *p, M on) {
 
 TG_INLINE void FN(store_if)(T *p, V x, M on) {
     I wide = CONVERT(on, I);
-    TG_UNROLLED(i, PIECES)
-        FN(piece_store_if)(FN(address)(p, i, PIECE_LANES), PIECE(x), MASK_PIECE(wide));
+    EACH_PIECE(FN(piece_store_if)(FN(address)(p, i, PIECE_LANES), PIECE(x), MASK_PIECE(wide)));
 }
 
 TG_INLINE P FN(piece_reverse)(P x) {
