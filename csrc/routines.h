@@ -1,7 +1,7 @@
 /* Index routines: sorting, selection, non-zero positions and box suppression.
  *
  * Include this after tegrad.h. te/ir/routines.py gives the meaning of each routine. Each returns
- * 0, or 1 when out of memory. Only the reading of keys depends on the element type, so a kernel
+ * 0 or TG_OUT_OF_MEMORY. Only the reading of keys depends on the element type, so a kernel
  * compiles each algorithm once.
  */
 #ifndef TG_ROUTINES_H

@@ -94,7 +94,7 @@ TG_ALGORITHM int tg_top(tg_row row, int64_t *order, int64_t wanted) {
     int64_t taken = last.size > most ? wanted - last.below : last.size, count = last.below + taken;
     tg_entry small[2 * TG_WINDOW];
     tg_entry *entries = count <= TG_WINDOW ? small : tg_allocate(count, 2 * sizeof(tg_entry));
-    if (!entries) return 1;
+    if (!entries) return TG_OUT_OF_MEMORY;
     tg_collect(row, 0, last.low - 1, 0, last.below, entries);
     tg_collect(row, last.low, last.high, 0, taken, entries + last.below);
     const tg_entry *sorted = tg_sort(entries, count);

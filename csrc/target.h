@@ -26,6 +26,7 @@
 #define TG_INLINE static inline __attribute__((always_inline, unused))
 #define TG_FUNCTION static inline __attribute__((unused))
 #define TG_APART static __attribute__((noinline, unused))
+#define TG_SHARED __attribute__((visibility("hidden"))) /* among the files of one kernel */
 
 /* A kernel with very many calls defines TG_CALL_MATH: inlining them all would take minutes. */
 #ifdef TG_CALL_MATH

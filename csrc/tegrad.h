@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #endif
 
+#include "abi.h"
 #include "target.h"
 
 #ifndef INFINITY

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lowering.ir.signature import Buffer
 from lowering.target import LINE_BYTES
 from te.core.dtypes import ITEM_SIZE
 from te.ir.tensor import Tensor
@@ -16,10 +17,10 @@ Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 
 LEAST_ALIGNED_BYTES = 2**14  # aligning a smaller result takes longer than it saves
-_MOST_OVERLAP_WORK = 10**7
+_MAX_OVERLAP_CANDIDATES = 10**7
 
 
-def as_input(value: Any, tensor: Tensor) -> Array:
+def as_input(value: Any, tensor: Buffer) -> Array:
     """`value` as an array of the placeholder's dtype, in whatever layout it has."""
     try:
         array = np.asarray(value)
@@ -48,12 +49,12 @@ def _has_masked_elements(value: Any, depth: int) -> bool:
     return hasattr(value, "mask") and np.ma.isMaskedArray(value) and bool(np.any(value.mask))
 
 
-def _has_dtype(array: Array, tensor: Tensor) -> bool:
+def _has_dtype(array: Array, tensor: Buffer) -> bool:
     """In either byte order. NumPy takes microseconds to find a name, so that comes second."""
     return bool(array.dtype == tensor.dtype or array.dtype.name == tensor.dtype)
 
 
-def _cast(numbers: Array, tensor: Tensor) -> Array:
+def _cast(numbers: Array, tensor: Buffer) -> Array:
     if numbers.dtype.kind not in "biuf":
         raise TypeError(f"{tensor.name} is {tensor.dtype}, but got {numbers.tolist()!r:.80}.")
     with np.errstate(all="ignore"):
@@ -88,8 +89,8 @@ def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
 
 def as_targets(
     out: Any,
-    results: Sequence[tuple[Tensor, Shape]],
-    inputs: Sequence[tuple[Tensor, Array]],
+    results: Sequence[tuple[Buffer, Shape]],
+    inputs: Sequence[tuple[Buffer, Array]],
 ) -> list[Array | None]:
     """The arrays of `out`, one or None for each result, once they are known to be usable."""
     targets = list(out) if isinstance(out, tuple | list) else [out]
@@ -111,7 +112,7 @@ def as_targets(
     return targets
 
 
-def _require_fit(target: Any, tensor: Tensor, shape: Shape) -> None:
+def _require_fit(target: Any, tensor: Buffer, shape: Shape) -> None:
     what = f"The out array for {tensor.name}"
     if not isinstance(target, np.ndarray):
         raise TypeError(f"{what} must be a NumPy array, but is a {type(target).__name__}.")
@@ -135,6 +136,6 @@ def _overlaps_itself(array: Array) -> bool:
 
 def _overlap(one: Array, other: Array) -> bool:
     try:
-        return np.shares_memory(one, other, max_work=_MOST_OVERLAP_WORK)  # type: ignore[arg-type]
+        return np.shares_memory(one, other, max_work=_MAX_OVERLAP_CANDIDATES)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True

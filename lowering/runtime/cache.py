@@ -8,6 +8,7 @@ user could have written, is a miss. A folder that cannot be written costs only t
 import contextlib
 import hashlib
 import os
+import re
 import stat
 import tempfile
 import warnings
@@ -20,7 +21,7 @@ from lowering.runtime.host import integer_setting
 
 DEFAULT_MEGABYTES = 256
 _PREFIX = "tegrad-"
-_OUR_FILES = _PREFIX + "[0-9a-f]" * 32 + ".*"  # the folder may hold the user's own files too
+_OUR_FILES = re.compile(_PREFIX + r"[0-9a-f]{32}\.")  # the folder may hold the user's own files too
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -60,7 +61,7 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, content: bytes) -> None:
-    folder, limit = directory(), _limit()
+    folder, limit = directory(), limit_bytes()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _evict(limit - len(content) - _CHECKSUM_BYTES)
@@ -82,7 +83,7 @@ def write(name: str, content: bytes) -> None:
 
 def usage() -> Usage:
     files = _files()
-    return Usage(directory(), len(files), sum(size for _, size, _ in files), _limit())
+    return Usage(directory(), len(files), sum(size for _, size, _ in files), limit_bytes())
 
 
 def clear() -> None:
@@ -97,22 +98,22 @@ def _evict(room: int) -> None:
     for _, size, path in files:
         if used <= room:
             break
-        path.unlink(missing_ok=True)
+        Path(path).unlink(missing_ok=True)
         used -= size
 
 
-def _files() -> list[tuple[int, int, Path]]:
+def _files() -> list[tuple[int, int, str]]:
     """(last use, size, path) of this user's entries, and of drafts that killed processes left."""
-    files = []
-    for path in directory().glob(_OUR_FILES):
-        with contextlib.suppress(FileNotFoundError):
-            status = path.stat()
-            if status.st_uid == os.geteuid():
-                files.append((status.st_mtime_ns, status.st_size, path))
+    files, user = [], os.geteuid()
+    with contextlib.suppress(OSError), os.scandir(directory()) as entries:
+        for entry in entries:
+            with contextlib.suppress(FileNotFoundError):
+                if _OUR_FILES.match(entry.name) and (status := entry.stat()).st_uid == user:
+                    files.append((status.st_mtime_ns, status.st_size, entry.path))
     return files
 
 
-def _limit() -> int:
+def limit_bytes() -> int:
     return integer_setting("TEGRAD_CACHE_MB", DEFAULT_MEGABYTES, most=2**30) * 2**20
 
 

@@ -16,16 +16,19 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+import threading
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from lowering.runtime import cache
-from lowering.runtime.host import cpu_identity
+from lowering.runtime.host import cpu_identity, usable_cpus
 
 FLAGS = (
     *("-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
-    *("-Wno-psabi", "-pipe", "-shared", "-fPIC"),
+    *("-Wno-psabi", "-Wno-unused-command-line-argument", "-pipe", "-fPIC"),
 )
 OPTIONAL_FLAGS = (
     "-march=native",
@@ -42,7 +45,7 @@ int probe(void) { return omp_get_max_threads(); }
 int probe(void) { return 1; }
 #endif
 """
-_SHOWN_CHARACTERS = 4000
+_MAX_MESSAGE_CHARACTERS = 4000
 
 
 class CompileError(RuntimeError):
@@ -74,59 +77,85 @@ class Compiler:
         files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
         return repr((self, files))
 
-    def compile(self, source: str, includes: Sequence[str]) -> bytes:
-        tried = _accepted_flags.get(self, OPTIONAL_FLAGS)
-        try:
-            return self._run(source, [*tried, *includes])
-        except CompileError:
-            accepted = _accepted_flags[self] = tuple(filter(self._accepts, OPTIONAL_FLAGS))
-            if accepted == tried:
-                raise
-        return self._run(source, [*accepted, *includes])
+    def accepted_flags(self) -> tuple[str, ...]:
+        return tuple(filter(self._accepts, OPTIONAL_FLAGS))
 
     def _accepts(self, flag: str) -> bool:
         try:
-            self._run(_PROBE, [flag])
+            _Job(self, [_PROBE], [flag]).result()
         except CompileError:
-            self._run(_PROBE, [])  # if this fails too, the flag is not to blame
+            _Job(self, [_PROBE], []).result()  # if this fails too, the flag is not to blame
             return False
         return True
-
-    def _run(self, source: str, flags: Sequence[str]) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="tegrad-") as folder:
-            text, library = Path(folder, "kernel.c"), Path(folder, "kernel.so")
-            text.write_text(source, encoding="utf-8", errors="replace")
-            command = [*self.command, *FLAGS, *flags, *self.flags, "-o", str(library), str(text)]
-            status, messages = _run_process([*command, "-lm"], folder)
-            if status or not library.exists():
-                raise CompileError(
-                    f"The C compiler failed with status {status}. Check that CC names a working "
-                    f"gcc or clang.\n{shlex.join(command)}\n{messages[:_SHOWN_CHARACTERS]}"
-                )
-            return library.read_bytes()
 
 
 _accepted_flags: dict[Compiler, tuple[str, ...]] = {}
 
 
-def _run_process(command: Sequence[str], scratch: str) -> tuple[int, str]:
-    """The exit status and the output. Ctrl-C ends the compiler's own children too."""
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env={**os.environ, "TMPDIR": scratch},
-        errors="replace",
-        process_group=0,
-    ) as process:
+class _Job:
+    """A compiler process for each file, all started at once. They end when the job is dropped."""
+
+    def __init__(self, compiler: Compiler, files: Sequence[str], flags: Sequence[str]) -> None:
+        self.flags = flags
+        self._command = [*compiler.command, *FLAGS, *flags, *compiler.flags]
+        self._folder = Path(tempfile.mkdtemp(prefix="tegrad-"))
+        self._running: list[tuple[subprocess.Popen[bytes], Path]] = []
+        self._stop = weakref.finalize(self, _stop, os.getpid(), self._running, self._folder)
+        self._library = self._folder / "kernel.so"
+        self._objects = []
+        for number, text in enumerate(files):
+            path = self._folder / f"kernel{number or ''}.c"
+            path.write_text(text, encoding="utf-8", errors="replace")
+            if len(files) == 1:
+                self._start(self._library, "-shared", path, "-lm")
+            else:
+                self._objects.append(path.with_suffix(".o"))
+                self._start(self._objects[-1], "-c", path)
+
+    def result(self) -> bytes:
         try:
-            messages, _ = process.communicate()
-        except BaseException:
+            self._wait()
+            if self._objects:
+                self._start(self._library, "-shared", *self._objects, "-lm")
+                self._wait()
+            return self._library.read_bytes()
+        finally:
+            self._stop()
+
+    def _start(self, output: Path, *arguments: str | Path) -> None:
+        with open(f"{output}.log", "wb") as log:  # a full pipe would stall it until we wait
+            process = subprocess.Popen(
+                [*self._command, "-o", str(output), *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, "TMPDIR": str(self._folder)},
+                process_group=0,
+            )
+        self._running.append((process, output))
+
+    def _wait(self) -> None:
+        for process, output in self._running:
+            if (status := process.wait()) or not output.exists():
+                command = shlex.join(cast(list[str], process.args))
+                messages = Path(f"{output}.log").read_text(errors="replace")
+                raise CompileError(
+                    f"The C compiler failed with status {status}. Check that CC names a working "
+                    f"gcc or clang.\n{command}\n{messages[:_MAX_MESSAGE_CHARACTERS]}"
+                )
+
+
+def _stop(
+    owner: int, running: Sequence[tuple[subprocess.Popen[bytes], Path]], folder: Path
+) -> None:
+    """End the compilers with their own children. A forked child leaves its parent's alone."""
+    for process, _ in running:
+        if process.poll() is None and os.getpid() == owner:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            raise
-    return process.returncode, messages
+            process.wait()
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def header_directory() -> Path:
@@ -139,13 +168,62 @@ def _headers_in(folder: Path) -> str:
     return cache.key_of(*(path.name + path.read_text(encoding="utf-8") for path in paths))
 
 
+def toolchain_identity() -> str:
+    """Text that differs wherever the same C may give other machine code."""
+    return _identity(Compiler.find(), [header_directory()])
+
+
+def _identity(compiler: Compiler, folders: Sequence[Path]) -> str:
+    headers = map(_headers_in, folders)
+    return cache.key_of(*headers, *FLAGS, *OPTIONAL_FLAGS, compiler.identity(), cpu_identity())
+
+
+class Compilation:
+    """A shared library that is being compiled in the background, unless the cache has it.
+
+    `files(n)` gives the same code as `source`, in at most `n` files. No thread is involved. Locks
+    and jobs are kept by process, so a forked child waits for nothing of its parent's.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        files: Callable[[int], Sequence[str]],
+        include_directories: Sequence[Path] = (),
+    ) -> None:
+        self._compiler, folders = Compiler.find(), [header_directory(), *include_directories]
+        self._files, self._includes = files, [f"-I{folder}" for folder in folders]
+        self._name = f"{cache.key_of(source, _identity(self._compiler, folders))}.so"
+        self._library = cache.read(self._name)
+        self._locks: dict[int, threading.Lock] = {}
+        self._jobs: dict[int, _Job] = {}
+        if self._library is None:
+            self._jobs[os.getpid()] = self._start()
+
+    def result(self) -> bytes:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if self._library is None:
+                job = self._jobs.pop(os.getpid(), None)
+                self._library = self._finish(job or self._start())
+                cache.write(self._name, self._library)
+            return self._library
+
+    def _flags(self) -> list[str]:
+        return [*_accepted_flags.get(self._compiler, OPTIONAL_FLAGS), *self._includes]
+
+    def _start(self) -> _Job:
+        return _Job(self._compiler, self._files(usable_cpus()), self._flags())
+
+    def _finish(self, job: _Job) -> bytes:
+        try:
+            return job.result()
+        except CompileError:
+            _accepted_flags[self._compiler] = self._compiler.accepted_flags()
+            if job.flags == self._flags():
+                raise
+        return self._start().result()
+
+
 def compile_library(source: str, include_directories: Sequence[Path] = ()) -> bytes:
     """The shared library for `source`, which may include the headers of csrc/."""
-    compiler, folders = Compiler.find(), [header_directory(), *include_directories]
-    circumstances = (*FLAGS, *OPTIONAL_FLAGS, compiler.identity(), cpu_identity())
-    name = f"{cache.key_of(source, *map(_headers_in, folders), *circumstances)}.so"
-    library = cache.read(name)
-    if library is None:
-        library = compiler.compile(source, [f"-I{folder}" for folder in folders])
-        cache.write(name, library)
-    return library
+    return Compilation(source, lambda _: [source], include_directories).result()

@@ -5,30 +5,30 @@ from __future__ import annotations
 import functools
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from lowering.backends.c import emit_c
+from lowering.backends.c import abi
+from lowering.ir.loops import Program
+from lowering.ir.signature import Buffer
 from lowering.pipeline import lower
 from lowering.runtime.arrays import Array, Shape, as_buffer, as_input, as_targets, is_dense
-from lowering.runtime.compiler import compile_library
+from lowering.runtime.compiler import Compilation
 from lowering.runtime.host import default_threads, thread_count
 from lowering.runtime.loader import ffi, load_library
-from lowering.runtime.plan import CallPlan, make_plan
+from lowering.runtime.plan import CallPlan, CallPlanner
+from lowering.runtime.program_cache import Lowered, graph_key, lower_once
+from lowering.runtime.progress import progress
 from te.ir import serialise
+from te.ir.graph import require_standalone
 from te.ir.sizes import named_sizes
-from te.ir.tensor import Tensor
-
-if TYPE_CHECKING:
-    from lowering.ir.loops import Program
+from te.ir.tensor import Tensor, as_tensors
 
 FORMAT = 1
-_ENTRY = (
-    "int tegrad_kernel(void *const *buffers, const int64_t *sizes, int threads, int64_t *fault);"
-)
-_OUT_OF_MEMORY, _FIRST_CHECK = 1, 2
-_MOST_PLANS = 512
+_MAX_PLANS_PER_KERNEL = 512
+
+Graph = tuple[Sequence[Tensor], Sequence[Tensor]]  # outputs and inputs
 
 _pointer_to = ffi.from_buffer
 _pointer_at = functools.partial(ffi.cast, "void *")
@@ -41,27 +41,90 @@ def build(
 
     `optimize=False` gives plain, unfused, serial loops.
     """
-    return Kernel(lower(outputs, inputs, optimize), isinstance(outputs, Tensor), optimize)
+    with progress("building a kernel"):
+        return start_build(outputs, inputs, optimize).wait()
+
+
+def start_build(
+    outputs: Tensor | Sequence[Tensor], inputs: Tensor | Sequence[Tensor], optimize: bool = True
+) -> Kernel:
+    """`build`, but the C compiler goes on in the background until the kernel's first use."""
+    graph = as_tensors(outputs, "The outputs"), as_tensors(inputs, "The inputs")
+    require_standalone(graph[0])
+    return start_keyed_build(
+        graph_key(*graph), lambda: graph, isinstance(outputs, Tensor), optimize
+    )
+
+
+def start_keyed_build(
+    key: str, graph: Callable[[], Graph], single: bool = False, optimize: bool = True
+) -> Kernel:
+    """`start_build(*graph())`, which calls `graph` only if the cache has nothing under `key`.
+
+    The key must tell apart all that decides the graph, except tegrad's own code. Reading the
+    kernel's `program`, or pickling it, calls `graph` too. A `single` output comes in no tuple.
+    """
+    return Kernel(_Keyed(key, functools.cache(graph)), single, optimize)
+
+
+class _Keyed(NamedTuple):
+    key: str
+    graph: Callable[[], Graph]
 
 
 class Kernel:
     """Call it with one array per input. Any number of threads may do so at once.
 
     `source` is the C and `program` the loops. `threads` starts as TEGRAD_NUM_THREADS, and 0 leaves
-    the count to OpenMP. A pickled kernel holds its tensors, and is compiled where it is loaded.
+    the count to PyTorch or OpenMP. A pickled kernel holds its tensors, and is compiled where it is
+    loaded.
     """
 
-    def __init__(self, program: Program, single: bool, optimize: bool) -> None:
-        self.program, self.source, self.threads = program, emit_c(program), thread_count()
-        library = load_library(compile_library(self.source), _ENTRY)
-        self.entry, self._openmp_threads = library.tegrad_kernel, library.omp_get_max_threads
-        self.fault_length = 2 + max((len(check.axes) for check in program.checks), default=0)
+    def __init__(self, program: Program | _Keyed, single: bool, optimize: bool) -> None:
         self._single, self._optimize = single, optimize
-        self.constants = [_pointer_to(tensor.data) for tensor in program.constants]
-        self._trims = [k for k, tensor in enumerate(program.outputs) if tensor.length is not None]
-        self._unused_fault = None if program.checks else ffi.new("int64_t[]", self.fault_length)
+        self._program: Program | None = None
+        self._graph: Callable[[], Graph]
+        if isinstance(program, Program):
+            self._program, self._graph = program, lambda: (program.outputs, program.inputs)
+            lowered = Lowered.of(program)
+        else:
+            self._graph = program.graph
+            with progress("scheduling a kernel"):
+                lowered = lower_once(f"{optimize} {program.key}", lambda: self.program)
+        self.signature, source, constants = lowered
+        self.source, self.threads = source.text(), thread_count()
+        self._compilation = Compilation(self.source, source.files)
+        self._library: Any = None
+        checks = self.signature.checks
+        self.fault_length = abi.FAULT_FIRST_AXIS + max((len(c.axes) for c in checks), default=0)
+        self.constants = [_pointer_to(data) for data in constants]
+        self._trims = self.signature.trimmed
+        self._unused_fault = None if checks else ffi.new("int64_t[]", self.fault_length)
+        self._make_plan = CallPlanner(self.signature)
         self._plans: dict[tuple[Any, ...], CallPlan] = {}
         self._direct_plans: dict[tuple[Any, ...], CallPlan] = {}  # for arrays that need no copy
+        if isinstance(program, Program):
+            self.wait()  # only `start_build` leaves the compiler running
+
+    def wait(self) -> Self:
+        """Wait for the C compiler, and raise its error if it fails."""
+        if self._library is None:
+            with progress("compiling a kernel"):
+                library = load_library(self._compilation.result(), abi.ENTRY)
+            self._library = self._library or library  # another thread may have given out `entry`
+        return self
+
+    @property
+    def entry(self) -> Any:
+        """The C function. Its code stays loaded only while this or the kernel is referred to."""
+        return self.wait()._library.tegrad_kernel
+
+    @property
+    def program(self) -> Program:
+        """A kernel that came from the cache is lowered only when this is read."""
+        if self._program is None:
+            self._program = lower(*self._graph(), self._optimize)
+        return self._program
 
     def __call__(
         self, *arrays: Any, out: Any = None, sizes: Mapping[Any, int] | None = None
@@ -88,7 +151,7 @@ class Kernel:
     def _call_with_care(
         self, values: Sequence[Any], out: Any, sizes: Mapping[Any, int] | None
     ) -> Any:
-        inputs, outputs = self.program.inputs, self.program.outputs
+        inputs, outputs = self.signature.inputs, self.signature.outputs
         if len(values) != len(inputs):
             raise TypeError(
                 f"The kernel takes {len(inputs)} arrays ({_names(inputs)}), but got {len(values)}."
@@ -119,7 +182,7 @@ class Kernel:
         """The sizes and the results of a call on inputs of these shapes."""
         given = named_sizes(sizes)
         key = (*shapes, *given.items())
-        plan = self._plans.get(key) or make_plan(self.program, shapes, given)
+        plan = self._plans.get(key) or self._make_plan(shapes, given)
         _remember(self._plans, key, plan)
         return plan
 
@@ -136,27 +199,26 @@ class Kernel:
     ) -> None:
         buffers = [*map(pointer, inputs), *self.constants, *map(pointer, results)]
         fault = self._unused_fault or ffi.new("int64_t[]", self.fault_length)
-        if status := self.entry(buffers, plan.sizes, self.threads_now(), fault):
+        library = self._library or self.wait()._library
+        threads = self.threads_now() if plan.is_threaded else 1
+        if status := library.tegrad_kernel(buffers, plan.sizes, threads, fault):
             raise self.error(status, list(fault))
 
     def threads_now(self) -> int:
         """How many threads a call from this thread may use."""
-        if self._openmp_threads is None:
+        openmp_threads = self.wait()._library.omp_get_max_threads
+        if openmp_threads is None:
             return 1
-        return self.threads or default_threads(self._openmp_threads)
+        return self.threads or default_threads(openmp_threads)
 
     def error(self, status: int, fault: Sequence[int]) -> Exception:
         """What the C means by a status other than 0."""
-        if status == _OUT_OF_MEMORY:
+        if status == abi.OUT_OF_MEMORY:
             return MemoryError(
                 "There is no memory for the intermediate tensors of "
-                f"{_names(self.program.outputs)}. Use smaller inputs, or split the work."
+                f"{_names(self.signature.outputs)}. Use smaller inputs, or split the work."
             )
-        check = self.program.checks[status - _FIRST_CHECK]
-        value, extent, *at = fault
-        values = zip(check.axes, at, strict=False)
-        point = ", ".join(f"{axis}={i}" for axis, i in values if axis in check.index.free)
-        return check.error(value, extent, point and f" at {point}")
+        return self.signature.checks[status - abi.FIRST_CHECK].error(*fault)
 
     def trim(self, results: list[Any]) -> None:
         """Cut each output whose length depends on the data, and drop the lengths."""
@@ -164,13 +226,13 @@ class Kernel:
             results[place] = results[place][: results.pop()]
 
     def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[Any, ...]]:
-        program = self.program
-        tables = serialise.dump([*program.inputs, *program.outputs], functions=False)
-        recipe = (tables, len(program.inputs), self._single, self._optimize)
+        outputs, inputs = self._graph()
+        tables = serialise.dump([*inputs, *outputs], functions=False)
+        recipe = (tables, len(inputs), self._single, self._optimize)
         return _restore, (FORMAT, pickle.dumps(recipe))
 
     def __repr__(self) -> str:
-        return f"Kernel(({_names(self.program.inputs)}) -> ({_names(self.program.outputs)}))"
+        return f"Kernel(({_names(self.signature.inputs)}) -> ({_names(self.signature.outputs)}))"
 
 
 @functools.lru_cache(maxsize=32)  # a worker may be sent the same kernel with each task
@@ -186,10 +248,10 @@ def _layouts(arrays: Sequence[Array]) -> tuple[Any, ...]:
 
 
 def _remember(plans: dict[tuple[Any, ...], CallPlan], key: tuple[Any, ...], plan: CallPlan) -> None:
-    if len(plans) >= _MOST_PLANS:
+    if len(plans) >= _MAX_PLANS_PER_KERNEL:
         plans.clear()
     plans[key] = plan
 
 
-def _names(tensors: Sequence[Tensor]) -> str:
-    return ", ".join(tensor.name for tensor in tensors)
+def _names(buffers: Sequence[Buffer]) -> str:
+    return ", ".join(buffer.name for buffer in buffers)

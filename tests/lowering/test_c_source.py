@@ -8,10 +8,11 @@ import pytest
 
 import lowering
 import te
-from lowering.backends.c import emit_c
+from lowering.backends.c import abi, emit_c, emit_source
 from lowering.backends.c.text import identifier
 from lowering.pipeline import lower_for
-from lowering.runtime.compiler import Compiler, header_directory
+from lowering.runtime.compiler import Compiler, compile_library, header_directory
+from lowering.runtime.loader import load_library
 from tests.lowering.harness import AVX2, EAGER, call_on_normals, with_gradients
 
 NAMES = [
@@ -77,3 +78,65 @@ def test_a_nest_that_computes_fetches_the_streams_of_its_neighbours():
     outputs, inputs = with_gradients([te.ops.softmax(rows)], [rows])
     fetched = re.findall(r"tg_prefetch\((\w+)", emit_c(lower_for(AVX2, outputs, inputs)))
     assert set(fetched) == {"rows", "softmax", "g", "drows"}
+
+
+def test_c_and_python_agree_on_the_abi():
+    source = f"""
+        #include "abi.h"
+        {abi.ENTRY} {{ return 0; }}
+        _Static_assert(TG_OUT_OF_MEMORY == {abi.OUT_OF_MEMORY}, "");
+        _Static_assert(TG_FIRST_CHECK == {abi.FIRST_CHECK}, "");
+        _Static_assert(TG_FAULT_FIRST_AXIS == {abi.FAULT_FIRST_AXIS}, "");
+    """
+    assert load_library(compile_library(source), abi.ENTRY).tegrad_kernel
+    with pytest.raises(lowering.CompileError, match="conflicting types"):
+        compile_library(source.replace("int threads", "long threads"))
+
+
+def layers(count):
+    x = te.placeholder((384, 64), name="x")
+    weights = [te.placeholder((64, 64), name=f"w{k}") for k in range(count)]
+    y = x
+    for w in weights:
+        y = te.tanh(y @ w)
+    return with_gradients([y], [x, *weights])
+
+
+def test_equal_layers_add_no_functions():
+    few, many = (emit_source(lower_for(AVX2, *layers(count))) for count in (3, 6))
+    assert len(many.functions) <= len(few.functions)
+    assert 0 < many.text().count("TG_PARALLEL_FOR") <= few.text().count("TG_PARALLEL_FOR")
+    assert len(many.entry) > len(few.entry)
+
+
+def test_only_nests_that_agree_in_everything_share_a_function():
+    a, b, wide = (te.placeholder((4, width), name="x") for width in (4, 4, 5))
+    small = te.placeholder((4, 4), "int32")
+    bodies = [
+        lambda i, j: a[i, j] - b[j, i],
+        lambda i, j: b[i, j] - a[j, i],  # the first again
+        lambda i, j: a[i, j] - a[j, i],
+        lambda i, j: a[j, i] - b[i, j],
+        lambda i, j: a[i, j] - wide[j, i],
+        lambda i, j: a[i, j] - small[j, i],
+        lambda i, j: te.if_then_else(a[i, j] > 0, 0.0, b[i, j]),
+        lambda i, j: te.if_then_else(a[i, j] > 0, -0.0, b[i, j]),
+    ]
+    outputs, inputs = [te.compute((4, 4), body) for body in bodies], [a, b, wide, small]
+    rng = np.random.default_rng(0)
+    feed = {x: rng.integers(-9, 9, x.shape).astype(x.dtype) for x in inputs}
+    kernel = lowering.build(outputs, inputs, optimize=False)
+    assert kernel.source.count("static void") == len(bodies) - 1
+    for result, expected in zip(kernel(*feed.values()), te.evaluate(outputs, feed), strict=True):
+        assert result.tobytes() == expected.tobytes()
+
+
+def test_checks_that_share_a_function_keep_their_own_messages():
+    x = te.placeholder((4,), name="x")
+    indices = [te.placeholder((2,), "int64", name=name) for name in "abc"]
+    outputs = [te.compute((2,), lambda i, at=at: x[at[i]], "y") for at in indices]
+    kernel = lowering.build(outputs, [x, *indices])
+    assert kernel.source.count("static int") == 1
+    for wrong in "abc":
+        with pytest.raises(IndexError, match=rf"x\[{wrong}\[i\]\], which reaches 7 at i=1"):
+            kernel([0, 0, 0, 0], *([0, 7 if name == wrong else 0] for name in "abc"))

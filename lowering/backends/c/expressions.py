@@ -20,7 +20,7 @@ from te.ir.tensor import Tensor
 
 Text = tuple[str, int]  # with the precedence of its outermost operator
 
-_ANY, _UNARY, _ATOM = 0, 12, 13
+_ANY, UNARY, _ATOM = 0, 12, 13  # precedences; the operand of a cast needs UNARY
 _PRECEDENCE = {
     "or": 4, "xor": 4, "and": 4, "eq": 7, "ne": 7, "lt": 7, "le": 7,
     "add": 10, "sub": 10, "mul": 11, "div": 11, "floordiv": 11, "mod": 11,
@@ -60,13 +60,13 @@ def _constant(node: Node) -> Text:
         return str(int(value)), _ATOM
     if dtypes.is_float(dtype):
         finite = f"{np.float32(value)!s}f" if dtype == "float32" else repr(value)
-        special = "NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY"
-        cast = "(double)" * (dtype == "float64")
-        return finite if math.isfinite(value) else cast + special, _UNARY
+        special = "NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
+        cast = "(double)" if dtype == "float64" else ""
+        return finite if math.isfinite(value) else cast + special, UNARY
     if dtype in ("int32", "int64") and value == dtypes.LIMITS[dtype][0]:
         return f"{dtype.upper()}_MIN", _ATOM
-    suffix = {"uint32": "u", "uint64": "ull"}.get(dtype, "ll" * (abs(value) >= 2**31))
-    return f"{value}{suffix}", _UNARY
+    suffix = {"uint32": "u", "uint64": "ull"}.get(dtype, "ll" if abs(value) >= 2**31 else "")
+    return f"{value}{suffix}", UNARY
 
 
 class Expressions:
@@ -124,14 +124,14 @@ class Expressions:
         if op in ("load", "load_if"):
             return self._load(node, lanes)
         if op == "reduce":
-            return self._fold(Reduction.of(node)), _UNARY
+            return self._fold(Reduction.of(node)), UNARY
         if op == "column":
             return f"{self(node.args[0])}[{node.data}]", _ATOM
         if op == "zip":
             operands = (self.widened(arg, lanes) for arg in node.args[:2])
             return self.call("zip", node.dtype, lanes, *operands, str(node.data)), _ATOM
         if op == "cast":
-            return self.converted(self(node.args[0], _UNARY), node.args[0].dtype, node.dtype, lanes)
+            return self.converted(self(node.args[0], UNARY), node.args[0].dtype, node.dtype, lanes)
         if op == "select":
             return self._select(node, lanes)
         if op in PRIMITIVES and PRIMITIVES[op].kind == "compare" and lanes > 1:
@@ -142,14 +142,14 @@ class Expressions:
             return self.converted(single, "float32", node.dtype, lanes)
         if text := self._operator(node, lanes):
             narrow = lanes == 1 and node.dtype in _NARROW
-            return (f"({stored_type(node.dtype)})({text[0]})", _UNARY) if narrow else text
+            return (f"({stored_type(node.dtype)})({text[0]})", UNARY) if narrow else text
         return self.call(op, node.dtype, lanes, *(self.widened(a, lanes) for a in node.args)), _ATOM
 
     def _operator(self, node: Node, lanes: int) -> Text | None:
         op, args = node.op, node.args
         if op in ("neg", "not"):
             symbol = "-" if op == "neg" else "!" if (node.dtype, lanes) == ("bool", 1) else "~"
-            return symbol + self(args[0], _ATOM), _UNARY
+            return symbol + self(args[0], _ATOM), UNARY
         symbol = PRIMITIVES[op].symbol or "" if op in _PRECEDENCE else ""
         if op in ("floordiv", "mod"):
             if dtypes.is_float(node.dtype) or value_range(args[1])[0] <= 0:
@@ -157,7 +157,7 @@ class Expressions:
             divisor = args[1].data if args[1].op == "const" else 0
             if divisor.bit_count() == 1:
                 mask = f"& {divisor - 1}" if op == "mod" else f">> {divisor.bit_length() - 1}"
-                return f"{self(args[0], _UNARY)} {mask}", _PRECEDENCE["and"] - 1
+                return f"{self(args[0], UNARY)} {mask}", _PRECEDENCE["and"] - 1
             symbol = symbol[0] if value_range(args[0])[0] >= 0 else ""
         if not symbol:
             return None
@@ -206,11 +206,11 @@ class Expressions:
 
     def converted(self, text: str, source: str, dtype: str, lanes: int) -> Text:
         if source == dtype:
-            return text, _UNARY
+            return text, UNARY
         if dtypes.is_float(source) and not dtypes.is_float(dtype):
             return self.call(f"to_{tag(dtype)}", source, lanes, text), _ATOM
         if lanes == 1:
-            return f"({stored_type(dtype)}){text}", _UNARY
+            return f"({stored_type(dtype)}){text}", UNARY
         if source == "bool":
             one, zero = (self.call("splat", dtype, lanes, digit) for digit in "10")
             return self.call("select", dtype, lanes, text, one, zero), _ATOM

@@ -1,218 +1,276 @@
-"""The whole C file: a function for each block, and the entry point that calls them."""
+"""A kernel's C: a function for each distinct nest and threaded loop, and the entry point."""
 
-from lowering.backends.c.expressions import place_of
+import re
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple
+
+from lowering.backends.c.abi import ENTRY
+from lowering.backends.c.expressions import UNARY, Expressions, place_of
+from lowering.backends.c.source import Function, Source
 from lowering.backends.c.statements import Line, Statements, indented, without_unused
 from lowering.backends.c.streams import overlapping
+from lowering.backends.c.structure import Operand, Structure
 from lowering.backends.c.text import comment, identifier, stored_type, tag
 from lowering.ir import loops
-from lowering.ir.loops import (
-    Body,
-    Call,
-    For,
-    Program,
-    StageBody,
-    Statement,
-    descendants,
-    expressions,
-    tensors_in,
-)
-from te.core.nodes import TRUE, Node, size, walk
+from lowering.ir.loops import Call, For, Program, StageBody, Statement, descendants, tensors_in
+from te.core.nodes import TRUE, Label, Node, size
 from te.core.primitives import PRIMITIVES
 from te.index.simplify import maximum
 from te.ir.printer import Names
 from te.ir.tensor import Tensor
 
-_ENTRY = (
-    "int tegrad_kernel(void *const *buffers, const int64_t *sizes, int threads, int64_t *fault)"
-)
-_OUT_OF_MEMORY = 1
-# Past these, the C compiler takes time out of all proportion.
-_MOST_INLINED_BLOCKS, _MOST_INLINED_CALLS = 48, 256
+_MAX_INLINED_MATH_CALLS = 256  # past which the C compiler takes time out of all proportion
+_CALL = re.compile(r"\btg_(\w+)_([fiu]\d+)(?:x\d+)?\(")  # gives an operation and a type of csrc/
 
 
 def emit_c(program: Program) -> str:
+    return emit_source(program).text()
+
+
+def emit_source(program: Program) -> Source:
     return _Entry(program).source()
 
 
+class _Callee(NamedTuple):
+    """`operands` are the numbers that a `Structure` gives to its arguments."""
+
+    name: str
+    operands: list[int]
+
+
 class _Entry(Statements):
-    """Spells the statements outside blocks."""
+    """Spells the statements outside nests."""
 
     def __init__(self, program: Program) -> None:
         super().__init__(Names(), {})
         self._program = program
-        self._functions: list[str] = []
+        self._functions: list[Function] = []
+        self._callees: dict[Hashable, _Callee] = {}
         self._widths: set[int] = set()
-        self._outer: list[Node] = []
+        self._outer: list[Label] = []
         self._sizes = [size(name) for name in program.sizes]
         self._scratch = {
             t for s in descendants(program.body) if isinstance(s, For) for t in s.scratch
         }
         self._slots: dict[Tensor, int] = {}
-        self._statements = list(descendants(program.body))
-        blocks = sum(isinstance(statement, StageBody) for statement in self._statements)
-        self._linkage = "TG_APART" if blocks > _MOST_INLINED_BLOCKS else "static"
-        self._can_fail = self._threaded = self._in_threads = False
+        self._can_fail = self._threaded = self._in_threads = self._calls_routines = False
 
-    def source(self) -> str:
+    def source(self) -> Source:
         program, spell = self._program, self.spell
         declarations = []
         given = (*program.inputs, *program.constants)
         for number, tensor in enumerate((*given, *program.results)):
-            name, kind = spell.array(tensor), "const " * (number < len(given)) + _pointer(tensor)
+            name, kind = spell.array(tensor), _pointer(tensor, is_written=number >= len(given))
             declarations.append(Line(f"{kind}{name} = buffers[{number}];", defines=name))
         for number, node in enumerate(self._sizes):
             name = spell(node)
             declarations.append(Line(f"const int64_t {name} = sizes[{number}];", defines=name))
         spell.mentioned.clear()
-        lines, _ = without_unused(declarations + self.body(program.body))
-        count = len(self._slots)
-        start = [
-            "(void)buffers, (void)sizes, (void)threads, (void)fault;",
-            *["if (threads <= 0) threads = tg_default_threads();"] * self._threaded,
-            "int status = 0;",
-            *[f"void *held[{count}] = {{NULL}};"] * bool(count),
-            *(f"{_pointer(tensor)}{spell.array(tensor)};" for tensor in self._slots),
-        ]
-        end = [*[f"tg_release(held, {count});"] * bool(count), "return status;"]
-        entry = [
-            f"{_ENTRY} {{",
-            *(f"    {line}" for line in start + lines),
-            *["done:"] * self._can_fail,
-            *(f"    {line}" for line in end),
-            "}\n",
-        ]
-        return "\n\n".join([self._includes(), *self._functions, "\n".join(entry)])
+        body, _ = without_unused(declarations + self.body(program.body))
 
-    def _includes(self) -> str:
-        nodes = walk(node for statement in self._statements for node in expressions(statement))
-        primitives = [PRIMITIVES[node.op] for node in nodes if node.op in PRIMITIVES]
-        many = sum(p.counts_as == "transcendental" for p in primitives) > _MOST_INLINED_CALLS
-        lines = [*["#define TG_CALL_MATH"] * many, '#include "tegrad.h"']
+        prologue = ["(void)buffers, (void)sizes, (void)threads, (void)fault;"]
+        if self._threaded:
+            prologue.append("if (threads <= 0) threads = tg_default_threads();")
+        prologue.append("int status = 0;")
+        epilogue = ["return status;"]
+        if self._slots:
+            prologue.append(f"void *held[{len(self._slots)}] = {{NULL}};")
+            prologue += [f"{_pointer(tensor)}{spell.array(tensor)};" for tensor in self._slots]
+            epilogue.insert(0, f"tg_release(held, {len(self._slots)});")
+        label = "done:\n" if self._can_fail else ""
+        entry = f"{ENTRY} {{\n{_block(prologue + body)}\n{label}{_block(epilogue)}\n}}\n"
+        return Source(self._includes(entry), self._functions, entry)
+
+    def _includes(self, entry: str) -> str:
+        calls = _CALL.findall("".join([entry, *(function.body for function in self._functions)]))
+        primitives = [PRIMITIVES[op] for op, _ in calls if op in PRIMITIVES]
+        lines = []
+        if sum(p.counts_as == "transcendental" for p in primitives) > _MAX_INLINED_MATH_CALLS:
+            lines.append("#define TG_CALL_MATH")
+        lines.append('#include "tegrad.h"')
         for lanes in sorted(self._widths - {1}):
             lines += [f"#define TG_LANES {lanes}", '#include "vector.h"']
-        calls = any(isinstance(s, Call) for s in self._statements)
-        return "\n".join(lines + ['#include "routines.h"'] * calls)
+        if self._calls_routines:
+            lines.append('#include "routines.h"')
+        return "\n".join(lines)
 
     def statement(self, statement: Statement) -> list[Line]:
         match statement:
             case loops.StageBody():
-                return self._block(statement)
+                return [self._call_nest(statement)]
             case loops.For():
-                self._outer.append(statement.axis)
-                self.hints |= overlapping(statement, self._scratch)
-                threaded = statement.parallel is not None or statement.scratch
-                lines = self._threads(statement) if threaded else super().statement(statement)
-                self._outer.pop()
-                return lines
+                return self._loop(statement)
             case loops.Allocate(tensor):
-                return self._allocate(tensor, "1")
+                return self._allocate(tensor, per_thread=False)
             case loops.Free(tensor):
-                return self._free(tensor)
+                return [self._free(tensor)]
             case loops.Call():
-                return self._call(statement)
+                return [self._call_routine(statement)]
         return super().statement(statement)
 
-    def _leave_if(self, test: str) -> str:
+    def _leave_if(self, test: str) -> Line:
         self._can_fail = True
-        return f"if ({test}) goto done;"
+        return self.line(f"if ({test}) goto done;")
 
     def _elements(self, tensor: Tensor) -> str:
-        extents = [self.spell(maximum(extent, 0), 12) for extent in tensor.extents]
-        fixed = all(extent.op == "const" for extent in tensor.extents) and len(extents) > 1
-        return "(int64_t)" * fixed + " * ".join(extents) or "1"
+        product = " * ".join(self.spell(maximum(extent, 0), UNARY) for extent in tensor.extents)
+        if tensor.ndim > 1 and all(extent.op == "const" for extent in tensor.extents):
+            return f"(int64_t){product}"
+        return product or "1"
 
-    def _allocate(self, tensor: Tensor, copies: str) -> list[Line]:
-        name = self.spell.array(tensor)
-        size = f"sizeof *{name}" if copies == "1" else f"{copies} * sizeof *{name}"
-        count = self._elements(tensor) if copies == "1" else f"tg_padded({self._elements(tensor)})"
-        failed = self._leave_if(f"!{name} && (status = {_OUT_OF_MEMORY})")
+    def _allocate(self, tensor: Tensor, per_thread: bool) -> list[Line]:
+        name, count = self.spell.array(tensor), self._elements(tensor)
+        amount = f"tg_padded({count}), threads * " if per_thread else f"{count}, "
         slot = self._slots.setdefault(tensor, len(self._slots))
-        return [self.line(f"{name} = tg_hold(held + {slot}, {count}, {size});"), Line(failed)]
-
-    def _free(self, tensor: Tensor) -> list[Line]:
         return [
-            Line(f"tg_release(held + {self._slots[tensor]}, 1); /* {self.spell.array(tensor)} */")
+            self.line(f"{name} = tg_hold(held + {slot}, {amount}sizeof *{name});"),
+            self._leave_if(f"!{name} && (status = TG_OUT_OF_MEMORY)"),
         ]
 
+    def _free(self, tensor: Tensor) -> Line:
+        return Line(
+            f"tg_release(held + {self._slots[tensor]}, 1); /* {self.spell.array(tensor)} */"
+        )
+
+    def _loop(self, loop: For) -> list[Line]:
+        """Where its steps are shared among threads, each thread has its own scratch."""
+        is_parallel = loop.parallel is not None
+        self._threaded |= is_parallel
+        lines = [line for t in loop.scratch for line in self._allocate(t, is_parallel)]
+        if not is_parallel:
+            lines += self._steps(loop)
+        elif any(map(_needs_entry, descendants(loop.body))):
+            lines += [*self._steps(loop), self._leave_if("status")]
+        else:  # the compiler makes a function of each threaded loop, so equal ones share theirs
+            name, arguments = self._callee(self._structure(loop), lambda: self._define_loop(loop))
+            lines.append(self.line(f"{name}({', '.join([*arguments, 'threads'])});"))
+        return lines + [self._free(tensor) for tensor in loop.scratch]
+
+    def _steps(self, loop: For) -> list[Line]:
+        self._outer.append(loop.axis.data)
+        self.hints |= overlapping(loop, self._scratch)
+        lines = super().statement(loop) if loop.parallel is None else self._threads(loop)
+        self._outer.pop()
+        return lines
+
     def _threads(self, loop: For) -> list[Line]:
-        """A loop whose steps are shared among threads. Each thread has its own scratch."""
-        spell, lines = self.spell, []
-        self._threaded |= loop.parallel is not None
-        copies = "1" if loop.parallel is None else "threads"
+        spell, condition = self.spell, loop.parallel or TRUE
+        test = "" if condition is TRUE else f" if ({spell(condition)})"
+        lines = [self.line(f"TG_PARALLEL_FOR({spell(loop.axis.args[1])},{test})")]
+        lines.append(self.loop_head(loop))
+        own = []
         for tensor in loop.scratch:
-            lines += self._allocate(tensor, copies)
-        if loop.parallel is not None:
-            test = "" if loop.parallel is TRUE else f" if ({spell(loop.parallel)})"
-            lines.append(self.line(f"TG_PARALLEL_FOR({spell(loop.axis.args[1])},{test})"))
-        head, own, shared = self.loop_head(loop), [], {}
-        for tensor in loop.scratch if loop.parallel is not None else ():
-            shared[tensor] = spell.array(tensor)
-            name = spell.names((tensor, "own"), f"{shared[tensor]}_own")
-            start = f"{shared[tensor]} + tg_thread() * tg_padded({self._elements(tensor)})"
+            shared = spell.array(tensor)
+            name = spell.names((tensor, "own"), f"{shared}_own")
+            start = f"{shared} + tg_thread() * tg_padded({self._elements(tensor)})"
             own.append(self.line(f"{_pointer(tensor)}{name} = {start};"))
             spell.redirected[tensor] = name
-        outer, self._in_threads = self._in_threads, loop.parallel is not None
+        outer, self._in_threads = self._in_threads, True
         body = self.body(loop.body)
         self._in_threads = outer
         spell.redirected.clear()
-        lines += [head, *indented(own + body), Line("}")]
-        if any(isinstance(statement, Call) for statement in descendants(loop.body)):
-            lines.append(Line(self._leave_if("status")))
-        return lines + [line for tensor in loop.scratch for line in self._free(tensor)]
+        return [*lines, *indented(own + body), Line("}")]
 
-    def _call(self, call: Call) -> list[Line]:
-        spell = self.spell
+    def _call_routine(self, call: Call) -> Line:
+        spell, self._calls_routines = self.spell, True
         arrays = [spell.pointer(t, place_of(t, at).start) for t, at in call.operands + call.results]
         arguments = ", ".join([*arrays, *map(spell, call.parameters)])
         function = f"tg_{call.routine.name}_{tag(call.operands[0][0].dtype)}"
         if self._in_threads:
-            return [self.line(f"if ({function}({arguments})) tg_raise(&status, {_OUT_OF_MEMORY});")]
-        return [self.line(self._leave_if(f"(status = {function}({arguments}))"))]
+            return self.line(f"if ({function}({arguments})) tg_raise(&status, TG_OUT_OF_MEMORY);")
+        return self._leave_if(f"(status = {function}({arguments}))")
 
-    def _block(self, block: StageBody) -> list[Line]:
+    def _call_nest(self, nest: StageBody) -> Line:
+        structure = self._structure(nest)
+        name, arguments = self._callee(structure, lambda: self._define_nest(nest, structure))
+        if structure.first_check is None:
+            return self.line(f"{name}({', '.join(arguments)});")
+        arguments += ["fault", f"TG_FIRST_CHECK + {structure.first_check}"]
+        return self._leave_if(f"(status = {name}({', '.join(arguments)}))")
+
+    def _structure(self, statement: Statement) -> Structure:
+        return Structure(statement, self._outer, self.hints)
+
+    def _callee(
+        self, structure: Structure, define: Callable[[], tuple[str, list[Operand]]]
+    ) -> tuple[str, list[str]]:
+        """The function for a statement, and its arguments. Only the first of a kind is spelt."""
+        callee = self._callees.get(structure.key)
+        if callee is None:
+            name, parameters = define()
+            callee = _Callee(name, [structure.operands[operand] for operand in parameters])
+            self._callees[structure.key] = callee
+        operands = list(structure.operands)
+        return callee.name, [_name(self.spell, operands[number]) for number in callee.operands]
+
+    def _define_nest(self, nest: StageBody, structure: Structure) -> tuple[str, list[Operand]]:
         """Restrict-qualified parameters let the compiler keep values in registers."""
-        inner, arrays = Statements(Names(), self.hints), tensors_in(block.body)
-        hinted = (hint for s in descendants(block.body) for hint in self.hints.get(id(s), ()))
+        inner, arrays = Statements(Names(), self.hints, structure.first_check), tensors_in([nest])
+        hinted = (hint for s in descendants(nest.body) for hint in self.hints.get(id(s), ()))
         arrays |= {tensor: False for tensor, _ in hinted if tensor not in arrays}
-        outside: list[tuple[str, str, Tensor | Node]] = [
-            (
-                "const " * (not written) + f"{_pointer(tensor)}restrict ",
-                inner.spell.array(tensor),
-                tensor,
-            )
-            for tensor, written in sorted(arrays.items(), key=lambda item: not item[1])
-        ]
-        outside += [("int64_t ", inner.spell(node), node) for node in self._sizes + self._outer]
-        inner.spell.mentioned.clear()
-        lines, used = without_unused(inner.body(block.body))
+        lines, parameters = self._spelt(inner.spell, arrays, lambda: inner.body(nest.body))
         self._widths |= inner.spell.widths
-        outside = [entry for entry in outside if entry[1] in used]
-        parameters = [kind + name for kind, name, _ in outside]
-        arguments = [
-            self.spell.array(thing) if isinstance(thing, Tensor) else self.spell(thing)
-            for _, _, thing in outside
-        ]
-        checks = _fails(block.body)
+        declared = list(parameters.values())
+        if structure.first_check is None:
+            result, name = "void", self._function_name("write", arrays)
+        else:
+            result, name = "int", self._function_name("check", arrays)
+            declared += ["int64_t *fault", "int status"]
+            lines.append("return 0;")
+        head = f"{result} {name}({', '.join(declared) or 'void'})"
+        self._functions.append(Function(comment(nest.comment), head, _block(lines), is_leaf=True))
+        return name, list(parameters)
+
+    def _define_loop(self, loop: For) -> tuple[str, list[Operand]]:
+        """It takes the names of the entry point, none of which hides a function."""
+        arrays = tensors_in([loop]) | dict.fromkeys(loop.scratch, True)
+        lines, parameters = self._spelt(self.spell, arrays, lambda: self._steps(loop))
+        outputs = {t: written for t, written in arrays.items() if t not in loop.scratch}
+        name = self._function_name("parallel", outputs)
+        head = f"void {name}({', '.join([*parameters.values(), 'int threads'])})"
+        about = f"The steps of {_name(self.spell, loop.axis.data)}, shared among threads."
+        self.spell.mentioned.clear()
+        body = _block(["(void)threads;", *lines])
+        self._functions.append(Function(comment((about,)), head, body, is_leaf=False))
+        return name, list(parameters)
+
+    def _spelt(
+        self, spell: Expressions, arrays: dict[Tensor, bool], body: Callable[[], list[Line]]
+    ) -> tuple[list[str], dict[Operand, str]]:
+        """The lines of a function, and the declaration of each parameter that they use."""
+        kinds: dict[Operand, str] = {}
+        for tensor in sorted(arrays, key=lambda tensor: not arrays[tensor]):
+            kinds[tensor] = f"{_pointer(tensor, arrays[tensor])}restrict "
+        kinds |= dict.fromkeys((*self._sizes, *self._outer), "int64_t ")
+        names = {operand: _name(spell, operand) for operand in kinds}
+        spell.mentioned.clear()
+        lines, used = without_unused(body())
+        return lines, {o: kinds[o] + name for o, name in names.items() if name in used}
+
+    def _function_name(self, verb: str, arrays: dict[Tensor, bool]) -> str:
         written = next((tensor.name for tensor in arrays if arrays[tensor]), "indices")
-        name = self.spell.names(object(), identifier(f"{'check' if checks else 'write'}_{written}"))
-        head = f"{name}({', '.join(parameters + ['int64_t *fault'] * checks) or 'void'})"
-        self._functions.append(
-            "\n".join(
-                [
-                    *comment(block.comment),
-                    f"{self._linkage} {'int' if checks else 'void'} {head} {{",
-                    *(f"    {line}" for line in lines + ["return 0;"] * checks),
-                    "}",
-                ]
-            )
-        )
-        call = f"{name}({', '.join(arguments + ['fault'] * checks)})"
-        return [self.line(self._leave_if(f"(status = {call})") if checks else f"{call};")]
+        return self.spell.names(object(), identifier(f"{verb}_{written}"))
 
 
-def _pointer(tensor: Tensor) -> str:
-    return f"{stored_type(tensor.dtype)} *"
+def _name(spell: Expressions, operand: Operand) -> str:
+    if isinstance(operand, Node):
+        return spell(operand)
+    return (
+        spell.array(operand) if isinstance(operand, Tensor) else spell.name(operand, operand.name)
+    )
 
 
-def _fails(body: Body) -> bool:
-    return any(isinstance(statement, loops.Fail) for statement in descendants(body))
+def _needs_entry(statement: Statement) -> bool:
+    """Whether it uses the status or the memory slots of the entry point."""
+    if isinstance(statement, For):
+        return bool(statement.scratch)
+    return isinstance(statement, Call | loops.Fail | loops.Allocate)
+
+
+def _pointer(tensor: Tensor, is_written: bool = True) -> str:
+    pointer = f"{stored_type(tensor.dtype)} *"
+    return pointer if is_written else f"const {pointer}"
+
+
+def _block(lines: Iterable[str]) -> str:
+    return "\n".join(f"    {line}" for line in lines)

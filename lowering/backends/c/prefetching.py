@@ -18,18 +18,18 @@ from te.ir.stages import Place
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import estimated_size
 
-_AHEAD = 8  # steps
-_SMALLEST = 1 << 19  # bytes of a tensor that does not stay in cache anyway
-_MOST_LINES = 8  # of a row, after which the CPU has caught on
-_MOST_HINTS = 32
-_CHEAP = frozenset(("const", "size", "var", "load", "cast", "min", "max", "add", "sub", "mul"))
+_AHEAD_STEPS = 8
+_MIN_LARGE_BYTES = 1 << 19  # of a tensor that does not stay in cache anyway
+_MAX_LINES_PER_ROW = 8  # after which the CPU has caught on
+_MAX_HINTS_PER_LOOP = 32
+_CHEAP_OPS = frozenset(("const", "size", "var", "load", "cast", "min", "max", "add", "sub", "mul"))
 
 
 def upcoming(loop: For) -> list[Place]:
     inner = list(descendants(loop.body))
     nodes = walk(node for statement in inner for node in expressions(statement))
     places = [(s.tensor, s.index) for s in inner if isinstance(s, Store)]
-    places += [(n.data, n.args[n.op == "load_if" :]) for n in nodes if n.op in ("load", "load_if")]
+    places += [(n.data, _index(n)) for n in nodes if n.op in ("load", "load_if")]
     later = {statement.axis.data for statement in inner if isinstance(statement, For)}
     rows: dict[Place, list[Node]] = {}
     for tensor, index in places:
@@ -40,21 +40,25 @@ def upcoming(loop: For) -> list[Place]:
     hints: dict[Place, None] = {}
     for (tensor, leading), columns in rows.items():
         own = (var for at in leading for var in at.free if var.data is loop.axis.data)
-        step = {var: normal(Poly.of(var) + _AHEAD) for var in own}
+        step = {var: normal(Poly.of(var) + _AHEAD_STEPS) for var in own}
         ahead = tuple(guard_loads(substitute(leading, step)))
         hints |= dict.fromkeys((tensor, (*ahead, const(at))) for at in _lines(tensor, columns))
-    return list(hints)[:_MOST_HINTS]
+    return list(hints)[:_MAX_HINTS_PER_LOOP]
+
+
+def _index(load: Node) -> tuple[Node, ...]:
+    return load.args[1:] if load.op == "load_if" else load.args
 
 
 def is_large(tensor: Tensor) -> bool:
     fixed = all(extent.op == "const" for extent in tensor.extents)
-    return not fixed or estimated_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype] >= _SMALLEST
+    return not fixed or estimated_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype] >= _MIN_LARGE_BYTES
 
 
 def _is_listed(index: tuple[Node, ...], axis: Node) -> bool:
     """Whether it comes straight from an array that the loop walks."""
     parts = walk(index, lambda node: node.op != "var")
-    plain = all(n.op in _CHEAP and n.dtype in dtypes.INTEGERS and not lane_of(n) for n in parts)
+    plain = all(n.op in _CHEAP_OPS and n.dtype in dtypes.INTEGERS and not lane_of(n) for n in parts)
     walked = (n for n in parts if n.op == "load" and not any(map(reads_data, n.args)))
     return plain and any(axis.data in mentions(node) for node in walked)
 
@@ -64,4 +68,4 @@ def _lines(tensor: Tensor, columns: list[Node]) -> list[int]:
     first = max(min(value_range(column)[0] for column in columns), 0)
     last = max(value_range(column)[1] for column in columns)
     step = LINE_BYTES // dtypes.ITEM_SIZE[tensor.dtype]
-    return [*range(first, last, step)[:_MOST_LINES], last][:_MOST_LINES]
+    return [*range(first, last, step)[:_MAX_LINES_PER_ROW], last][:_MAX_LINES_PER_ROW]

@@ -1,9 +1,16 @@
-"""The statements of a block in C."""
+"""The statements of a nest in C."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from lowering.backends.c.expressions import Expressions, Place, bits_dtype, lanes_of, place_of
+from lowering.backends.c.expressions import (
+    UNARY,
+    Expressions,
+    Place,
+    bits_dtype,
+    lanes_of,
+    place_of,
+)
 from lowering.backends.c.prefetching import upcoming
 from lowering.backends.c.streams import Hints
 from lowering.backends.c.text import value_type
@@ -14,9 +21,6 @@ from te.core.nodes import TRUE, ZERO, Node, const, is_const, make
 from te.core.primitives import apply, cast
 from te.core.reductions import combine
 from te.ir.printer import Names
-
-FIRST_CHECK = 2
-_OPERAND = 12  # the precedence that the operand of a cast needs
 
 
 class Line(NamedTuple):
@@ -41,8 +45,11 @@ def without_unused(lines: list[Line]) -> tuple[list[str], set[str]]:
 
 
 class Statements:
-    def __init__(self, names: Names, hints: Hints) -> None:
+    """A function that checks indices is given the `status` of its check `first_check`."""
+
+    def __init__(self, names: Names, hints: Hints, first_check: int | None = None) -> None:
         self.spell, self.hints = Expressions(names), hints
+        self._first_check = first_check or 0
         self._count = 0
 
     def line(self, text: str, defines: str | None = None) -> Line:
@@ -92,7 +99,8 @@ class Statements:
         assert isinstance(statement, loops.Fail)
         details = enumerate(statement.details)
         lines = [self.line(f"fault[{k}] = {spell(value)};") for k, value in details]
-        return [*lines, Line(f"return {FIRST_CHECK + statement.number};")]
+        later = statement.number - self._first_check
+        return [*lines, Line(f"return status + {later};" if later else "return status;")]
 
     def _hints(self, loop: loops.For) -> list[Line]:
         spell, lines = self.spell, []
@@ -158,12 +166,13 @@ class Statements:
             present = make("present", (lane or ZERO,), dtypes.computed_as(dtype))
             spell.named[present] = old
             value = combine(store.combine, present, cast(value, present.dtype))
-        context = _OPERAND if lanes == 1 and value.dtype != bits_dtype(dtype) else 0
+        context = UNARY if lanes == 1 and value.dtype != bits_dtype(dtype) else 0
         return spell.encoded(spell.widened(value, lanes, context), value.dtype, dtype, lanes)
 
     def _assignment(self, target: str, store: Store, value: Node) -> str:
         if store.combine in ("set", "sum") and store.tensor.dtype in ("float32", "float64"):
-            return f"{target} {'+' * (store.combine == 'sum')}= {self.spell(value)};"
+            operator = "+=" if store.combine == "sum" else "="
+            return f"{target} {operator} {self.spell(value)};"
         old = self.spell.decoded(target, store.tensor.dtype, 1)
         return f"{target} = {self._combined(store, old, value, 1)};"
 
@@ -173,9 +182,11 @@ class Statements:
         old = spell.vector_load(tensor, place, lanes, mask) if store.combine != "set" else ""
         assert place.stride is not None
         stride = [] if is_const(place.stride, 1) else [spell(place.stride)]
-        function = "store" + "_strided" * len(stride) + "_if" * bool(mask)
+        function = "store_strided" if stride else "store"
         arguments = [spell.pointer(tensor, place.start), *stride]
-        arguments += [self._combined(store, old, store.value, lanes), *([mask] if mask else [])]
+        arguments.append(self._combined(store, old, store.value, lanes))
+        if mask:
+            function, arguments = f"{function}_if", [*arguments, mask]
         test = "" if mask or store.guard is TRUE else f"if ({spell(store.guard)}) "
         return self.line(
             f"{test}{spell.call(function, bits_dtype(tensor.dtype), lanes, *arguments)};"
@@ -201,7 +212,7 @@ class Statements:
         if place.offsets is not None:
             step = spell(one_lane(place.offsets))
         else:
-            step = f"{lane} * {spell(place.stride or ZERO, _OPERAND)}"
+            step = f"{lane} * {spell(place.stride or ZERO, UNARY)}"
         target = f"{spell.array(store.tensor)}[{spell(place.start, 10)} + {step}]"
         test = "" if guard is TRUE else f"if ({spell(guard)}) "
         assignment = self._assignment(target, store, value)

@@ -20,7 +20,7 @@ from te.ir.tensor import Tensor
 
 Hints = dict[int, list[Place]]  # by the `id` of the loop in whose body they go
 
-_MOST_STREAMS = 4
+_MAX_STREAMS_PER_LOOP = 4
 
 
 def overlapping(region: For, scratch: set[Tensor]) -> Hints:
@@ -37,7 +37,7 @@ def overlapping(region: For, scratch: set[Tensor]) -> Hints:
                 alike = [t for t in first_use if t.extents == reads[0].data.extents]
                 hints = [
                     (tensor, _start(read, region.axis, ahead=first_use[tensor] < position))
-                    for tensor in alike[:_MOST_STREAMS]
+                    for tensor in alike[:_MAX_STREAMS_PER_LOOP]
                     for read in reads
                 ]
                 return {id(loop): hints}
@@ -70,4 +70,4 @@ def _start(read: Node, block: Node, ahead: bool) -> tuple[Node, ...]:
     """The index of its first lane, in this block or the next."""
     lanes = {var: ZERO for var in read.free if var.data.role == "lane"}
     index = map(Poly.of, substitute(read.args, lanes))
-    return tuple(normal(at + at.split(block)[0] * int(ahead)) for at in index)
+    return tuple(normal(at + at.split(block)[0] if ahead else at) for at in index)

@@ -13,26 +13,25 @@ _KEYWORDS = """
 _RESERVED = frozenset(_KEYWORDS.split())
 _RESERVED_START = re.compile(r"tg_|omp_|\d|$")
 _TYPE_OR_MACRO = re.compile(r"[fiu]\d+x\d+|u?int\d+_t|[A-Z][A-Z0-9_]{2,}")
-_LONGEST_NAME = 40
-_LONGEST_COMMENT = 24  # lines
+_MAX_NAME_CHARACTERS = 40
+_MAX_COMMENT_LINES = 24
 
 _NAMES = {"float16": "f16", "bool": "b8"}
 _STORED_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
 
 
 def identifier(wish: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9_]+", "_", wish[:_LONGEST_NAME]).strip("_")
+    name = re.sub(r"[^A-Za-z0-9_]+", "_", wish[:_MAX_NAME_CHARACTERS]).strip("_")
     if _RESERVED_START.match(name):
         return f"v{name}"
     return f"{name}_" if name in _RESERVED or _TYPE_OR_MACRO.fullmatch(name) else name
 
 
-def comment(lines: tuple[str, ...]) -> list[str]:
-    shown = [*lines[:_LONGEST_COMMENT], *["..."] * (len(lines) > _LONGEST_COMMENT)]
+def comment(lines: tuple[str, ...]) -> str:
+    shown = (*lines[:_MAX_COMMENT_LINES], "...") if len(lines) > _MAX_COMMENT_LINES else lines
     escaped = (line.encode("unicode_escape").decode() for line in shown)
     safe = [re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", line) for line in escaped]
-    text = [f"{' * ' if number else '/* '}{line}" for number, line in enumerate(safe)]
-    return [*text[:-1], f"{text[-1]} */"]
+    return "/* " + "\n * ".join(safe) + " */"
 
 
 def tag(dtype: str) -> str:
