@@ -5,9 +5,10 @@ The gradient is linear in its head: u -> J^T u. Its own gradient by u, under the
 
 from collections.abc import Sequence
 
+from autodiff.linearity import nonlinear_heads
 from autodiff.reverse import float_inputs, one_output, pullback
 from te.core import dtypes
-from te.ir.graph import placeholders_of
+from te.ir.graph import placeholders_of, tensors_of
 from te.ir.tensor import Tensor, as_tensors
 
 
@@ -16,13 +17,20 @@ def pushforward(
 ) -> list[Tensor]:
     """The tangent of each output. That of an integer or boolean output is a float32 zero."""
     heads = [t.like(dtype=t.dtype if dtypes.is_float(t.dtype) else "float32") for t in outputs]
-    results = pullback(pullback(outputs, inputs, heads), heads, tangents)
-    for head in set(heads).intersection(placeholders_of(results)):
-        raise ValueError(
-            f"A custom gradient rule on the way to {head.name} is not linear in its head, so it "
-            "has no forward mode. Make the rule linear, or use autodiff.differentiate."
-        )
+    gradients = pullback(outputs, inputs, heads)
+    if any(tensor.rule for tensor in tensors_of(outputs)):
+        _refuse(nonlinear_heads(gradients, heads))
+    results = pullback(gradients, heads, tangents)
+    _refuse([*set(heads).intersection(placeholders_of(results))])
     return results
+
+
+def _refuse(heads: Sequence[Tensor]) -> None:
+    if heads:
+        raise ValueError(
+            f"A custom gradient rule on the way to {heads[0].name} is not linear in its head, so "
+            "it has no forward mode. Make the rule linear, or use autodiff.differentiate."
+        )
 
 
 def jvp(
