@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from te.core.nodes import Node
 from te.ir.stages import Clock
 from te.ir.tensor import Tensor, as_tensors
 
@@ -48,3 +49,31 @@ class UserRule(GradientRule):
                     f"which has shape {dep.shape}."
                 )
         return adjoints
+
+
+@dataclass(eq=False)
+class BatchedRule(GradientRule):
+    """The rule of `narrow`, traced on one slice, and then given the axis that `narrow` gained.
+
+    `wider` maps each tensor that gained `axis` to its replacement. `timed` says that the axis is
+    the time of a recurrence.
+    """
+
+    deps: tuple[Tensor, ...]
+    narrow: Tensor
+    wider: dict[Tensor, Tensor]
+    axis: Node
+    timed: bool
+
+    @property
+    def rule(self) -> GradientRule:
+        assert self.narrow.rule is not None
+        return self.narrow.rule
+
+    def gained_axes(self, dep: int) -> tuple[bool, ...]:
+        return (self.rule.deps[dep] in self.wider, *self.rule.gained_axes(dep))
+
+    def pull(self, tensor: Tensor, head: Tensor, clocks: tuple[Clock, ...]) -> list[Tensor | None]:
+        from te.transforms.batching import pull_batched  # which is built on this layer
+
+        return pull_batched(self, head, clocks)

@@ -3,12 +3,14 @@
 A record refers to others by their place in a table, so depth costs no recursion. Serial numbers
 are stored as ranks, and a loaded graph gets new ones in the same order.
 
-A rule from `custom_gradient` is stored as its function, for pickle to carry or to refuse. Any
-other rule is stored as lost: the tensor computes as before, and differentiating it is an error.
+A rule from `custom_gradient` is stored as its function, for pickle to carry or to refuse. One
+that was batched also takes the graph of one slice. Where its function cannot be pickled, it is
+stored as lost: the tensor computes as before, and differentiating it is an error.
 """
 
 from __future__ import annotations
 
+import pickle
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +23,7 @@ from te.core.nodes import Label, Node, make, next_serial, walk
 from te.core.reductions import Combiner, Fold
 from te.ir.graph import needed_by
 from te.ir.routines import ROUTINES
-from te.ir.rules import GradientRule, UserRule
+from te.ir.rules import BatchedRule, GradientRule, UserRule
 from te.ir.stages import Check, Clock, Nest, RoutineCall, Stage, Write
 from te.ir.tensor import Tensor
 
@@ -35,8 +37,9 @@ class LostRule(GradientRule):
 
     def pull(self, tensor: Tensor, head: Tensor, clocks: tuple[Clock, ...]) -> NoReturn:
         raise ValueError(
-            f"The gradient rule of {tensor.name} was left behind when it was pickled, as rules "
-            "are in a kernel or a recurrence. Differentiate first, and pickle the gradient."
+            f"The gradient rule of {tensor.name} was left behind when it was pickled. A kernel "
+            "keeps no rules, and a recurrence only those defined at the top level of a module. "
+            "Define the rule there, or differentiate first and pickle the gradient."
         )
 
 
@@ -48,7 +51,25 @@ def require_format(found: Any, expected: int, what: str) -> None:
         )
 
 
-def reachable(tensors: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Tensor]:
+def _travelling(rule: GradientRule | None) -> BatchedRule | None:
+    """`rule`, if it is batched and pickle can carry the function within it."""
+    if not isinstance(rule, BatchedRule):
+        return None
+    inner = rule.rule
+    while isinstance(inner, BatchedRule):
+        inner = inner.rule
+    if not isinstance(inner, UserRule):
+        return None
+    try:
+        pickle.dumps(inner.function)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
+    return rule
+
+
+def reachable(
+    tensors: Iterable[Tensor], given: Iterable[Tensor] = (), functions: bool = True
+) -> list[Tensor]:
     """All that `tensors` refer to, through checks and rules too, without entering `given`."""
     seen: set[Tensor | Check] = set(given)
     found = [tensor for tensor in dict.fromkeys(tensors) if tensor not in seen]
@@ -59,6 +80,8 @@ def reachable(tensors: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[T
         needs += [other for check in checks for other in check.reads]
         needs += [other for other in (tensor.length, tensor.precise) if other is not None]
         needs += tensor.rule.deps if tensor.rule else ()
+        if functions and (batched := _travelling(tensor.rule)):
+            needs += [*batched.wider, *batched.wider.values()]
         found += [other for other in dict.fromkeys(needs) if other not in seen]
         seen.update(needs, checks)
     return found
@@ -102,7 +125,8 @@ class _Writer:
     def tensor(self, tensor: Tensor) -> dict[str, Any]:
         data, rule = tensor.data, tensor.rule
         function = rule.function if self.functions and isinstance(rule, UserRule) else None
-        return {
+        batched = _travelling(rule) if self.functions else None
+        return ({"batched": self._batched(batched)} if batched else {}) | {
             "name": tensor.name,
             "dtype": tensor.dtype,
             "extents": self.refer(tensor.extents),
@@ -114,6 +138,10 @@ class _Writer:
             "precise": None if tensor.precise is None else self.tensors[tensor.precise],
             "rule": rule and ([self.tensors[dep] for dep in rule.deps], function),
         }
+
+    def _batched(self, rule: BatchedRule) -> tuple[Any, ...]:
+        wider = [(self.tensors[narrow], self.tensors[wide]) for narrow, wide in rule.wider.items()]
+        return self.tensors[rule.narrow], wider, *self.refer([rule.axis]), rule.timed
 
     def stage(self, stage: Stage) -> dict[str, Any]:
         record: dict[str, Any] = {"clocks": [self.clocks[clock] for clock in stage.clocks]}
@@ -138,7 +166,7 @@ def dump(tensors: Sequence[Tensor], given: Sequence[Tensor] = (), functions: boo
 
     Without `functions`, every gradient rule is stored as lost.
     """
-    own = reachable(tensors, given)
+    own = reachable(tensors, given, functions)
     writer = _Writer(own, given, functions)
     tensor_records = [writer.tensor(tensor) for tensor in own]
     stage_records = [writer.stage(stage) for stage in writer.stages]
@@ -232,6 +260,12 @@ class _Reader:
             places, function = record["rule"]
             deps = tuple(self.tensors[place] for place in places)
             tensor.rule = LostRule(deps) if function is None else UserRule(deps, function)
+            if "batched" in record:
+                narrow, pairs, axis, timed = record["batched"]
+                wider = {self.tensors[old]: self.tensors[new] for old, new in pairs}
+                tensor.rule = BatchedRule(
+                    deps, self.tensors[narrow], wider, self.nodes[axis], timed
+                )
 
 
 def load(tables: Tables, given: Sequence[Tensor] = ()) -> list[Tensor]:

@@ -14,7 +14,7 @@ from functools import partial
 
 from te.core.nodes import Node, load, variable
 from te.ir.graph import attach, checks_of, readers_of, stages_of, writers_of
-from te.ir.rules import GradientRule
+from te.ir.rules import BatchedRule
 from te.ir.stages import Check, Clock, Nest, Place, Stage, Statement, Write, assign, axes_for
 from te.ir.tensor import Tensor
 
@@ -92,12 +92,15 @@ def add_axis(
         else:
             attach([replace(placed, clocks=(clock, *clocks))])
     batch.checks = tuple(
-        check.retarget(batch.place).inside((axis,)) if batch.touches(check) else check
+        check.retarget(batch.place).inside((axis,))
+        if batch.touches(check) and axis not in check.axes
+        else check
         for check in checks
     )
     for tensor, wide in batch.wider.items():
         if tensor.rule and not wide.rule:
-            wide.rule = _BatchedRule(tensor, tensor.rule, batch, clock is not None)
+            deps = tuple(batch.wider.get(dep, dep) for dep in tensor.rule.deps)
+            wide.rule = BatchedRule(deps, tensor, batch.wider, axis, clock is not None)
     return batch
 
 
@@ -126,32 +129,22 @@ def _dependent_stages(stages: list[Stage], batch: Batch, newer_than: int | None)
     return moved
 
 
-class _BatchedRule(GradientRule):
-    """A rule that is traced on one slice, and then given the axis that its tensor gained."""
-
-    def __init__(self, narrow: Tensor, rule: GradientRule, batch: Batch, timed: bool) -> None:
-        self.narrow, self.rule, self.batch, self.timed = narrow, rule, batch, timed
-        self.deps = tuple(batch.wider.get(dep, dep) for dep in rule.deps)
-
-    def gained_axes(self, dep: int) -> tuple[bool, ...]:
-        return (self.rule.deps[dep] in self.batch.wider, *self.rule.gained_axes(dep))
-
-    def pull(self, tensor: Tensor, head: Tensor, clocks: tuple[Clock, ...]) -> list[Tensor | None]:
-        axis, one_slice = self.batch.axis, self.narrow.like(head.name, head.dtype)
-        clock, inner = (clocks[0], clocks[1:]) if self.timed else (None, clocks)
-        role, axis.data.role = axis.data.role, "time"
-        try:
-            results = self.rule.pull(self.narrow, one_slice, inner)
-        finally:
-            axis.data.role = role
-        given = {**self.batch.wider, one_slice: head}
-        found = [result for result in results if result is not None]
-        batch = add_axis(found, axis, clock, given, one_slice.serial, inner)
-        adjoints = [result if result is None else batch.whole(result, clock) for result in results]
-        for adjoint in adjoints:
-            if adjoint is not None and adjoint.serial > one_slice.serial:
-                adjoint.checks = batch.checks
-        return adjoints
+def pull_batched(rule: BatchedRule, head: Tensor, clocks: tuple[Clock, ...]) -> list[Tensor | None]:
+    axis, one_slice = rule.axis, rule.narrow.like(head.name, head.dtype)
+    clock, inner = (clocks[0], clocks[1:]) if rule.timed else (None, clocks)
+    role, axis.data.role = axis.data.role, "time"
+    try:
+        results = rule.rule.pull(rule.narrow, one_slice, inner)
+    finally:
+        axis.data.role = role
+    given = {**rule.wider, one_slice: head}
+    found = [result for result in results if result is not None]
+    batch = add_axis(found, axis, clock, given, one_slice.serial, inner)
+    adjoints = [result if result is None else batch.whole(result, clock) for result in results]
+    for adjoint in adjoints:
+        if adjoint is not None and adjoint.serial > one_slice.serial:
+            adjoint.checks = batch.checks
+    return adjoints
 
 
 def vectorise(
