@@ -6,22 +6,24 @@ reducers are differentiated as the recurrence that they stand for,
     state[k] = combine(state[k - 1], v[k])
 
 by storing the states, and then, last to first, the derivative of the result by each. Nothing is
-divided by an element, so zeros are exact.
+divided by an element, so zeros are exact. Rows whose bounds are read from data are laid end to end,
+and the recurrence starts again at each.
 """
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from autodiff.cotangent import Cotangent
+from autodiff.ragged import Slots
 from autodiff.sweep import Flow, Sweep
 from te.core import dtypes
-from te.core.nodes import TRUE, ZERO, Node, const, load, reads_data, substitute, variable
+from te.core.nodes import TRUE, ZERO, Node, const, load, reads_data, substitute, variable, walk
 from te.core.primitives import apply, cast, conjoin, where
 from te.core.reductions import Combiner, Reduction, identity, parameter, reduce_over
-from te.index.domains import hull, used_axes
+from te.index.domains import estimated, extreme, hull, is_nonempty, used_axes
 from te.index.polynomial import Poly
-from te.index.simplify import in_range, normal
+from te.index.simplify import in_range, maximum, normal, operands
 from te.ir.accesses import path_guards
 from te.ir.stages import Clock, Nest, Write
 from te.ir.tensor import Tensor
@@ -90,7 +92,11 @@ class ReductionRules:
         if key not in self._recurrences:
             self._recurrences[key] = self._by_recurrence(parts, axes)
         derivatives = self._recurrences[key]
-        factors = derivatives(parts.fold.component) if derivatives else _by_exclusion(parts)
+        if derivatives:
+            factors = derivatives(parts.fold.component)
+        else:
+            unit = _unit(_combiner(parts), parts.fold.component)
+            factors = _by_exclusion(parts, *parts.axes[0].args, parts.identity(), unit)
         inner = inner._replace(gated=inner.gated or kind == "custom")
         return [
             (value, inner._replace(value=cast(inner.value, value.dtype)).times(factor))
@@ -100,25 +106,88 @@ class ReductionRules:
 
     def _by_recurrence(self, parts: Reduction, axes: list[Node]) -> Derivatives | None:
         """There is none if no shape can hold the states."""
-        boxes = [box for a in axes if (box := _box(a, axes, parts.values))]
-        if len(boxes) < len(axes):
-            return None
-        shape = [normal(Poly.of(hi) - lo) for lo, hi in boxes]
-        fresh = [variable(a.data.name, 0, n) for a, n in zip(axes, shape, strict=True)]
-        moved = {a: normal(Poly.of(v) + b[0]) for a, v, b in zip(axes, fresh, boxes, strict=True)}
-        guard, *values = substitute([parts.guard, *parts.values], moved)
-        guard = conjoin([*(in_range(moved[a], *substitute(a.args, moved)) for a in axes), guard])
+        *outer, axis = axes
+        fresh: list[Node] = []
+        moved: dict[Node, Node] = {}
+        back: dict[Node, Node] = {}
+
+        def cover(old: Node, start: Node, extent: Node) -> None:
+            fresh.append(variable(old.data.name, 0, extent))
+            moved[old] = normal(Poly.of(fresh[-1]) + substitute([start], moved)[0])
+            back[fresh[-1]] = normal(Poly.of(old) - start)
+
+        boxes = [_box(a, axes, parts.values) for a in outer]
+        for old, box in zip(outer, boxes, strict=True):
+            if box is None:
+                return self._by_position(parts, axes, old)
+            cover(old, *box)
+        valid = conjoin(in_range(moved[a], *substitute(a.args, moved)) for a in outer)
         name = f"{self._name}_{_combiner(parts).name}"
-        guard, *values = self._stored(name, [guard, *values], fresh)
-        scan = _Scan(name, fresh, _combiner(parts), guard, values)
+        if box := _box(axis, axes, parts.values):
+            cover(axis, *box)
+            guard, *values = substitute([parts.guard, *parts.values], moved)
+            guard = conjoin([valid, in_range(moved[axis], *substitute(axis.args, moved)), guard])
+            derivatives = self._along_axis(name, fresh, _combiner(parts), guard, values)
+        else:
+            row = Reduction.of(substitute([parts.node()], moved)[0])
+            back[row.axes[0]] = axis
+            derivatives = self._along_slots(name, fresh, row, valid)
+        return lambda component: substitute(derivatives(component), back)
+
+    def _by_position(self, parts: Reduction, axes: list[Node], sparse: Node) -> Derivatives | None:
+        """Within a sparse row, a reduction may depend on the position but not on the row."""
+        node = parts.node()
+        reads = (n for n in walk([node]) if n.op == "load" and sparse in n.args)
+        extents = [read.data.extents[read.args.index(sparse)] for read in reads]
+        if not extents:
+            return None
+        position = variable(sparse.data.name, 0, maximum(*extents))
+        node, *others = substitute([node, *axes[:-1]], {sparse: position})
+        if not node.free.isdisjoint(sparse.free):
+            return None
+        own = Reduction.of(node)
+        derivatives = self._by_recurrence(own, [*used_axes(others, [node]), *own.axes])
+        back = dict(zip([*others, *own.axes], axes, strict=True))
+        return derivatives and (lambda component: substitute(derivatives(component), back))
+
+    def _along_axis(
+        self, name: str, axes: list[Node], combiner: Combiner, guard: Node, values: list[Node]
+    ) -> Derivatives:
+        guard, *values = self._stored(name, [guard, *values], axes)
+        scan = _Scan(name, axes, combiner, guard, values)
         states, nest = scan.states()
         self._prepare([nest])
-        back = {v: normal(Poly.of(a) - b[0]) for a, v, b in zip(axes, fresh, boxes, strict=True)}
 
         def derivatives(component: int) -> list[Node]:
-            factors, nest = scan.derivatives(states, component)
+            slopes, nest = scan.slopes(states, component)
             self._prepare([nest])
-            return substitute(factors, back)
+            return _pull(combiner, states, values, slopes)[1]
+
+        return derivatives
+
+    def _along_slots(
+        self, name: str, outer: list[Node], row: Reduction, valid: Node
+    ) -> Derivatives:
+        """A recurrence over the runs of all the rows, and folds within each run."""
+        (axis,), body, combiner = row.axes, [row.guard, *row.values], _combiner(row)
+        rows = used_axes(outer, [axis, valid])
+        slots = Slots(name, axis, rows, valid, body, self._prepare)
+        run, (guard, *values) = slots.run_of_slot(body)
+        axes = [*(a for a in outer if a not in rows), slots.slot]
+        whole = Reduction(row.fold, (run,), tuple(values), guard)
+        stored = materialise(whole.components(), [name] * len(values), axes, ())
+        assert stored is not None
+        self._prepare([stored[0]])
+        scan = _Scan(name, axes, combiner, _has_values(whole), stored[1], slots.owner)
+        states, nest = scan.states()
+        self._prepare([nest])
+        slot, begin, end = slots.place_of_element()
+
+        def derivatives(component: int) -> list[Node]:
+            slopes, nest = scan.slopes(states, component)
+            self._prepare([nest])
+            here = substitute([*states, *slopes], {slots.slot: slot})
+            return _by_exclusion(row, begin, end, here[: len(states)], here[len(states) :])
 
         return derivatives
 
@@ -138,10 +207,21 @@ class ReductionRules:
 
 
 def _box(axis: Node, axes: list[Node], values: Sequence[Node]) -> tuple[Node, Node] | None:
-    """Fixed bounds for `axis`: from its own, or from a tensor that is read along all of `axes`."""
-    box = hull(axis, axis.free.intersection(axes) - {axis})
-    if box and not any(reads_data(bound) or bound.free for bound in box):
-        return box
+    """A start and a fixed length that cover `axis`, as short as can be found.
+
+    They come from its own bounds, or from a tensor that is read along all of `axes`.
+    """
+    others = axis.free.intersection(axes) - {axis}
+    boxes = []
+    if (box := hull(axis, others)) and not any(reads_data(bound) or bound.free for bound in box):
+        boxes.append((box[0], normal(Poly.of(box[1]) - box[0])))
+    for lo in operands("max", axis.args[0]):  # a window moves, but keeps its length
+        for hi in operands("min", axis.args[1]):
+            span = extreme(normal(Poly.of(hi) - lo), others, upper=True)
+            if span is not None and not reads_data(span) and not span.free:
+                boxes.append((lo, maximum(span, 0)))
+    if boxes:
+        return min(boxes, key=lambda box: estimated(box[1]))
     for node, guard in path_guards([(value, TRUE) for value in values]).items():
         if node.op == "load" and guard is TRUE and set(axes) <= set(node.args):
             return ZERO, node.data.extents[node.args.index(axis)]
@@ -149,8 +229,8 @@ def _box(axis: Node, axes: list[Node], values: Sequence[Node]) -> tuple[Node, No
 
 
 def _combiner(parts: Reduction) -> Combiner:
-    operands = [parameter(position, parts.value.dtype) for position in range(2)]
-    results = tuple(parts.combine(operands[:1], operands[1:])) if not parts.fold.combiner else ()
+    pair = [parameter(position, parts.value.dtype) for position in range(2)]
+    results = tuple(parts.combine(pair[:1], pair[1:])) if not parts.fold.combiner else ()
     return parts.fold.combiner or Combiner(parts.fold.kind, results, parts.identity())
 
 
@@ -173,14 +253,19 @@ def _unit(combiner: Combiner, component: int) -> list[Node]:
     return [const(k == component, n.dtype) for k, n in enumerate(combiner.identity)]
 
 
+@dataclass
 class _Scan:
-    """Recurrences along the last of `axes`, over the points where `guard` holds."""
+    """Recurrences along the last of `axes`, over the points where `guard` holds.
 
-    def __init__(
-        self, name: str, axes: list[Node], combiner: Combiner, guard: Node, values: list[Node]
-    ) -> None:
-        self.name, self.axes, self.combiner = name, axes, combiner
-        self.guard, self.values = guard, values
+    They start again wherever `segment`, a function of the step, changes.
+    """
+
+    name: str
+    axes: list[Node]
+    combiner: Combiner
+    guard: Node
+    values: list[Node]
+    segment: Callable[[Node], Node] | None = None
 
     def _tensors(self, name: str) -> list[Tensor]:
         shape, names = [a.args[1] for a in self.axes], [a.data.name for a in self.axes]
@@ -198,36 +283,56 @@ class _Scan:
         pairs = zip(new, self._reads(tensors), strict=True)
         made = substitute([apply("select", self.guard, *pair) for pair in pairs], {time: step})
         started = in_range(step, *time.args)
+        if self.segment:
+            started = conjoin([started, apply("eq", self.segment(step), self.segment(time))])
         writes = (
             Write(tensor, tuple(outer), tuple(self.axes), apply("select", started, value, start))
             for tensor, value, start in zip(tensors, made, first, strict=True)
         )
         return Nest(tuple(writes), clocks=(Clock(time, back),))
 
-    def states(self) -> tuple[list[Tensor], Nest]:
+    def states(self) -> tuple[list[Node], Nest]:
         """The combination of the values before each one."""
         states = self._tensors(f"{self.name}_prefix")
-        combined = self.combiner(self._reads(states), self.values)
-        return states, self._nest(states, self.combiner.identity, combined, back=False)
+        before = self._reads(states)
+        combined = self.combiner(before, self.values)
+        return before, self._nest(states, self.combiner.identity, combined, back=False)
 
-    def derivatives(self, states: list[Tensor], component: int) -> tuple[list[Node], Nest]:
+    def slopes(self, states: list[Node], component: int) -> tuple[list[Node], Nest]:
+        """The derivative of the result by the combination up to and including each value."""
         slopes = self._tensors(f"{self.name}_suffix")
-        before, after = self._reads(states), self._reads(slopes)
-        by_state, by_value = _pull(self.combiner, before, self.values, after)
-        return by_value, self._nest(slopes, _unit(self.combiner, component), by_state, back=True)
+        after = self._reads(slopes)
+        by_state, _ = _pull(self.combiner, states, self.values, after)
+        return after, self._nest(slopes, _unit(self.combiner, component), by_state, back=True)
 
 
-def _by_exclusion(parts: Reduction) -> list[Node]:
-    """The same from a fold of what comes before each value and one of what comes after."""
-    (axis,) = parts.axes
+def _has_values(parts: Reduction) -> Node:
+    if parts.guard is TRUE:
+        return is_nonempty(parts.axes[0])
+    return reduce_over("max", parts.axes, parts.guard)
 
-    def fold(lo: Node, hi: Node) -> list[Node]:
+
+def _by_exclusion(
+    parts: Reduction, begin: Node, end: Node, states: Sequence[Node], slopes: Sequence[Node]
+) -> list[Node]:
+    """The derivatives within a run, from a fold of what is before each value and one of the rest.
+
+    `states` is the combination before the run, and `slopes` the derivative by that after it.
+    """
+    (axis,), combiner = parts.axes, _combiner(parts)
+
+    def fold(lo: Node, hi: Node) -> Reduction:
         other = variable(axis.data.name, lo, hi)
         guard, *values = substitute([parts.guard, *parts.values], {axis: other})
-        return Reduction(parts.fold, (other,), tuple(values), guard).components()
+        return Reduction(parts.fold, (other,), tuple(values), guard)
 
-    combiner = _combiner(parts)
-    before, after = fold(axis.args[0], axis), fold(normal(Poly.of(axis) + 1), axis.args[1])
-    unit = _unit(combiner, parts.fold.component)
-    by_state, _ = _pull(combiner, combiner(before, parts.values), after, unit)
-    return _pull(combiner, before, parts.values, by_state)[1]
+    def unless_empty(part: Reduction, new: list[Node], old: Sequence[Node]) -> list[Node]:
+        """A combiner need not be defined for two identities, as a running mean is not."""
+        if parts.fold.kind == "prod":
+            return new
+        return [apply("select", _has_values(part), *pair) for pair in zip(new, old, strict=True)]
+
+    before, after = fold(begin, axis), fold(normal(Poly.of(axis) + 1), end)
+    states = unless_empty(before, combiner(states, before.components()), states)
+    by_state, _ = _pull(combiner, combiner(states, parts.values), after.components(), slopes)
+    return _pull(combiner, states, parts.values, unless_empty(after, by_state, slopes))[1]
