@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from te.core.nodes import TRUE, Node, is_const, reads_data
-from te.core.primitives import apply, conjoin, conjuncts, disjoin, where
+from te.core.primitives import apply, conjoin, conjuncts, disjoin, where, without_conjuncts
 from te.core.reductions import reduce_over
 
 
@@ -75,11 +75,8 @@ def merged(terms: Sequence[Cotangent]) -> Cotangent:
     for term in terms:
         by_guard.setdefault(term.guard, []).append(term.value)
     guard = TRUE if TRUE in by_guard else disjoin(by_guard)
-    given = set(conjuncts(guard))
-    values = [
-        where(conjoin(part for part in conjuncts(own) if part not in given), total(parts))
-        for own, parts in by_guard.items()
-    ]
+    rests = without_conjuncts(by_guard, set(conjuncts(guard)))
+    values = list(map(where, rests, map(total, by_guard.values())))
     # One term that is always there, and never a stand-in zero, makes the sum a real number.
     gated = any(term.gated for term in terms) and all(
         t.gated or t.guard is not guard for t in terms

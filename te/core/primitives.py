@@ -1,7 +1,7 @@
 """One record per primitive, and the constructors that fold constants as they build."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from te.core import dtypes
-from te.core.nodes import FALSE, TRUE, Node, const, is_const, make, walk, with_args
+from te.core.nodes import FALSE, TRUE, Node, const, is_const, make, rewrite, walk, with_args
 
 
 @dataclass(frozen=True)
@@ -181,27 +181,72 @@ def rebuild(node: Node, args: tuple[Node, ...]) -> Node:
     return cast(args[0], node.dtype) if node.op == "cast" else with_args(node, args)
 
 
+_Chain = tuple[Node, tuple[Node, ...]]  # distinct conditions, joined by `and` from the left
+
+
+def _is_and(node: Node) -> bool:
+    return node.op == "and"
+
+
+def _extended(chain: _Chain, parts: Iterable[Node]) -> _Chain:
+    node, known = chain
+    for part in parts:
+        if part not in known:
+            node, known = apply("and", node, part), (*known, part)
+    return node, known
+
+
+def _chain(condition: Node) -> _Chain:
+    """It is cached, so that a guard within many branches grows by one step at each."""
+    if condition.op != "and":
+        return condition, () if condition is TRUE else (condition,)
+    if "chain" not in condition.cache:
+        left, right = condition.args
+        if left.op == "and" and "chain" not in left.cache:
+            parts = (n for n in walk([condition], _is_and) if n.op != "and" and n is not TRUE)
+            condition.cache["chain"] = _extended((TRUE, ()), parts)
+        else:
+            condition.cache["chain"] = _extended(_chain(left), conjuncts(right))
+    chain: _Chain = condition.cache["chain"]
+    return chain
+
+
 def conjuncts(condition: Node) -> list[Node]:
-    parts = walk([condition], lambda node: node.op == "and")
-    return [part for part in parts if part.op != "and" and part is not TRUE]
+    if condition.op != "and" or "chain" in condition.cache:
+        return list(_chain(condition)[1])
+    return [part for part in walk([condition], _is_and) if part.op != "and" and part is not TRUE]
 
 
 def conjoin(conditions: Iterable[Node]) -> Node:
-    parts = dict.fromkeys(part for condition in conditions for part in conjuncts(condition))
-    return reduce(lambda a, b: apply("and", a, b), parts, TRUE)
+    chain: _Chain = TRUE, ()
+    for condition in conditions:
+        chain = _extended(chain, conjuncts(condition)) if chain[1] else _chain(condition)
+    if chain[0].op == "and":
+        chain[0].cache["chain"] = chain
+    return chain[0]
+
+
+def without_conjuncts(conditions: Iterable[Node], given: Collection[Node]) -> list[Node]:
+    """What is left of each condition where all of `given` hold."""
+
+    def leaf(node: Node) -> Node | None:
+        return None if node.op == "and" else TRUE if node in given else node
+
+    return rewrite([_chain(condition)[0] for condition in conditions], rebuild, leaf)
 
 
 def disjoin(conditions: Iterable[Node]) -> Node:
     """The `or` of the conditions, with what they all share factored out."""
-    options = [conjuncts(condition) for condition in dict.fromkeys(conditions)]
+    options = list(dict.fromkeys(conditions))
     if not options:
         return FALSE
-    shared = set(options[0]).intersection(*options[1:])
-    rests = [conjoin(part for part in option if part not in shared) for option in options]
+    parts = [_chain(option)[1] for option in options]
+    shared = set(parts[0]).intersection(*parts[1:])
+    rests = without_conjuncts(options, shared)
     present = set(rests)
     exhaustive = any(apply("not", rest) in present for rest in rests)
     either = TRUE if exhaustive else reduce(lambda a, b: apply("or", a, b), rests)
-    return conjoin([*(part for part in options[0] if part in shared), either])
+    return conjoin([*(part for part in parts[0] if part in shared), either])
 
 
 def where(guard: Node, value: Node) -> Node:

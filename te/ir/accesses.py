@@ -63,7 +63,9 @@ def path_guards(roots: Sequence[tuple[Node, Node]]) -> dict[Node, Node]:
         elif node.dtype == "bool" and node.op in ("and", "or"):
             narrower[1] = node.args[0] if node.op == "and" else apply("not", node.args[0])
         for arg, extra in zip(node.args, narrower, strict=True):
-            paths.setdefault(arg, []).append(apply("and", guard, extra))
+            paths.setdefault(arg, []).append(
+                conjoin([guard, extra]) if extra is not TRUE else guard
+            )
     return guards
 
 
