@@ -22,7 +22,7 @@ from autodiff.sweep import Flow, Sweep
 from te.core.nodes import TRUE, Node, load, next_serial, reads_data, substitute
 from te.core.primitives import cast
 from te.index.domains import estimated_points, is_nonempty
-from te.index.simplify import simplify
+from te.index.simplify import is_tangled, simplify
 from te.ir.graph import attach, stages_of, tensors_of, writers_of
 from te.ir.rules import GradientRule
 from te.ir.stages import Clock, Nest, Stage, Write, axes_for
@@ -161,7 +161,7 @@ class Adjoints:
         tensor = read.data
         sparse = estimated_size(tensor) > _SPARSEST_VIEW * estimated_points(term.axes)
         plain = tensor not in self._inputs and tensor not in self._rules
-        if not sparse or not plain or (view := view_definition(tensor)) is None:
+        if not sparse or not plain or is_tangled(read) or (view := view_definition(tensor)) is None:
             return None
         self.skipped.add(tensor)
         return simplify(element(view, read.args))

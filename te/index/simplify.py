@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from te.core.dtypes import INDEX, INTEGERS
-from te.core.nodes import FALSE, TRUE, Extent, Node, const, make, rewrite
+from te.core.nodes import FALSE, TRUE, Extent, Node, analyse, const, make, rewrite
 from te.core.primitives import apply, cast, conjoin, conjuncts, rebuild
 from te.index.polynomial import Poly
 from te.index.prover import (
@@ -25,6 +25,7 @@ from te.index.prover import (
 from te.index.ranges import may_wrap
 
 _MOST_CONJUNCTS = 24  # past which they are no longer compared pair by pair
+_MAX_DIVISION_DEPTH = 4
 
 
 def simplify(node: Node) -> Node:
@@ -33,6 +34,28 @@ def simplify(node: Node) -> Node:
 
 def simplify_all(roots: Sequence[Node]) -> list[Node]:
     return rewrite(roots, _simplify_and_remember, lambda node: node.cache.get("simple"))
+
+
+def is_tangled(root: Node) -> bool:
+    """Whether it nests divisions so that simplifying more layers of them would take long.
+
+    One reshape splits an index into digits. A second, after a transpose, divides a sum of several
+    digits, and each further one doubles the terms that a proof has to search through.
+    """
+
+    def depth(node: Node) -> float:
+        if node.op == "var":
+            return 0
+        inner: float = max((arg.cache["division_depth"] for arg in node.args), default=0)
+        if node.op not in ("floordiv", "mod") or node.dtype != INDEX or not node.free:
+            return inner
+        digits = [
+            a for a in Poly.of(node.args[0]).atoms() if a.op in ("floordiv", "mod") and a.free
+        ]
+        return math.inf if len(digits) > 1 else inner + 1
+
+    found: float = analyse(root, "division_depth", depth, lambda node: node.op != "var")
+    return found > _MAX_DIVISION_DEPTH
 
 
 def as_extent(value: Value) -> Extent:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from te.core.nodes import Node, loads, rewrite, substitute, walk
 from te.core.primitives import cast, rebuild
+from te.index.simplify import is_tangled
 from te.ir.graph import prune
 from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
@@ -101,10 +102,16 @@ def inline(
             parts = simplify_stage(stage.map(lambda nodes: rewrite(nodes, replace)))
         for part in parts:
             for write in part.writes if isinstance(part, Nest) else ():
-                if write.tensor in allowed and is_safe(write) and wanted(write):
+                possible = write.tensor in allowed and is_safe(write)
+                if possible and wanted(write) and is_composable(write):
                     definitions[write.tensor] = write
         result += parts
     return prune(result, outputs)
+
+
+def is_composable(definition: Write) -> bool:
+    """Whether its reads stay simple enough when other indices are put into them."""
+    return not any(is_tangled(node) for node in loads([definition.value]))
 
 
 def has_reduction(root: Node) -> bool:
