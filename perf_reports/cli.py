@@ -10,7 +10,7 @@ from typing import NoReturn
 from perf_reports import commands
 from perf_reports.common.errors import UsageError, printable, suggestion
 
-_INTERRUPTED = 130  # as shells report Ctrl-C
+_INTERRUPTED_STATUS = 130  # as shells report Ctrl-C
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,4 +50,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"tegrad: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return _INTERRUPTED_STATUS

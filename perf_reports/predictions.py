@@ -21,8 +21,8 @@ from perf_reports.common.operator_arguments import add_operator_arguments, opera
 from perf_reports.common.shapes import format_shape
 from perf_reports.costing.subject import Subject
 
-_LARGER = 3  # times the leading dimension, for each workload's second size
-_SECONDS, _ROUNDS = 0.15, 3
+_SECOND_SIZE_FACTOR = 3  # times the leading dimension, for each workload's second size
+_SECONDS_PER_ROUND, _ROUNDS = 0.15, 3
 _OPERATORS = (
     "exp 1000x1000",
     "tanh 64x64",
@@ -47,7 +47,7 @@ class Trial(NamedTuple):
     arrays: list[Array]
 
 
-class Row(NamedTuple):
+class PredictionRow(NamedTuple):
     name: str
     inputs: str
     predicted: float
@@ -65,7 +65,7 @@ class Row(NamedTuple):
 
 def workload_trials() -> Iterator[Trial]:
     for workload in WORKLOADS.values():
-        for leading in (workload.leading, _LARGER * workload.leading):
+        for leading in (workload.leading, _SECOND_SIZE_FACTOR * workload.leading):
             program = lowering.lower(*workload.graph(leading))
             yield Trial(workload.name, program, workload.arguments(leading))
 
@@ -78,7 +78,7 @@ def operator_trials(commands: Sequence[str] = _OPERATORS) -> Iterator[Trial]:
         yield Trial(f"ops.{subject.case.name}", subject.program, subject.arrays())
 
 
-def measured(trials: Sequence[Trial], seconds: float = _SECONDS) -> list[Row]:
+def measured(trials: Sequence[Trial], seconds: float = _SECONDS_PER_ROUND) -> list[PredictionRow]:
     """The kernels take turns, so that a busy moment spoils none."""
     with ThreadPoolExecutor(2) as pool:
         kernels = list(pool.map(lambda t: lowering.Kernel(t.program, False, True), trials))
@@ -87,12 +87,12 @@ def measured(trials: Sequence[Trial], seconds: float = _SECONDS) -> list[Row]:
     steps = [functools.partial(k, *trial.arrays) for k, trial in zip(kernels, trials, strict=True)]
     rounds = [[min(call_times(step, seconds)) for step in steps] for _ in range(_ROUNDS)]
     return [
-        Row(trial.name, format_shape(trial.program.inputs[0]), predicted, min(times))
+        PredictionRow(trial.name, format_shape(trial.program.inputs[0]), predicted, min(times))
         for trial, predicted, *times in zip(trials, predictions, *rounds, strict=True)
     ]
 
 
-def write(rows: Sequence[Row], folder: Path) -> None:
+def write(rows: Sequence[PredictionRow], folder: Path) -> None:
     text = publishing.rendered(
         "predictions.md",
         rows=rows,
@@ -105,7 +105,7 @@ def write(rows: Sequence[Row], folder: Path) -> None:
     _draw(rows, folder / "predictions.svg")
 
 
-def _draw(rows: Sequence[Row], path: Path) -> None:
+def _draw(rows: Sequence[PredictionRow], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((5.5, 5.5), layout="constrained")

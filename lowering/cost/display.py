@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from lowering.cost.estimate import PerformanceEstimate
 
 _MOST_ROWS = 20
-_WIDEST_TEXT = 10_000  # so that no formula is cut
+_TABLE_COLUMNS = 10_000  # so that no formula is cut
 _HEADINGS = ["stage", *(line.replace("_", " ") for line in Work._fields)]
 _HTML = """\
 <table>
@@ -41,7 +41,7 @@ def as_text(estimate: PerformanceEstimate) -> str:
     text = io.StringIO()
     Console(
         file=text,
-        width=_WIDEST_TEXT,
+        width=_TABLE_COLUMNS,
         color_system=None,
         force_jupyter=False,
         markup=False,
@@ -58,14 +58,14 @@ def as_html(estimate: PerformanceEstimate) -> str:
 
 
 def _rows(estimate: PerformanceEstimate) -> list[list[str]]:
-    """The dearest stages in their order, each fused group above its own, and then the total."""
+    """The costliest stages in their order, each fused group above its own, and then the total."""
     stages = estimate.stages
     costs = [typical(stage.iterations) + typical(stage.multiplications) for stage in stages]
-    dearest = sorted(range(len(stages)), key=lambda at: -costs[at])[:_MOST_ROWS]
+    costliest = sorted(range(len(stages)), key=lambda at: -costs[at])[:_MOST_ROWS]
     group_of = {id(s): group for group in estimate.groups if group.stages[1:] for s in group.stages}
     shown: list[tuple[str, PerformanceEstimate]] = []
     previous = None
-    for stage in (stages[at] for at in sorted(dearest)):
+    for stage in (stages[at] for at in sorted(costliest)):
         group = group_of.get(id(stage))
         if group is not None and group is not previous:
             shown.append((group.name, group))
@@ -81,7 +81,7 @@ def _notes(estimate: PerformanceEstimate) -> list[str]:
     if estimate.upper_bounds:
         notes.append("<= marks an upper bound.")
     if len(estimate.stages) > _MOST_ROWS:
-        notes.append(f"The {_MOST_ROWS} dearest of {len(estimate.stages):,} stages are shown.")
+        notes.append(f"The {_MOST_ROWS} costliest of {len(estimate.stages):,} stages are shown.")
     return notes
 
 

@@ -43,7 +43,7 @@ class Work(NamedTuple):
         return Work.of(charge for part in parts for charge in zip(Work._fields, part, strict=True))
 
 
-def lines_of(node: Node) -> tuple[str, ...]:
+def fields_of(node: Node) -> tuple[str, ...]:
     """The fields of `Work` that one evaluation of `node` adds 1 to, its arguments apart."""
     if node.op == "load":
         return ("loads",)

@@ -19,10 +19,10 @@ from perf_reports.benchmark.workloads import WORKLOADS, Workload
 
 Figures = dict[str, Any]
 
-GROWTH = 10
+WORK_GROWTH_FACTOR = 10
 # Growth is timed from a size that is out of cache, unless a call takes long before it gets there.
-_UNCACHED_BYTES, _LONG_SECONDS = 2**26, 0.015
-_DETAIL_SHARE = 0.4  # of the time that the race gives to a system
+_UNCACHED_BYTES, _LONG_CALL_SECONDS = 2**26, 0.015
+_DETAIL_TIME_FRACTION = 0.4  # of the time that the race gives to a system
 _TINY_WORKLOAD = Workload("tiny", matmul, 2, lambda n: [(n, 2), (2, 2)])
 
 
@@ -57,7 +57,7 @@ def _race(job: Job, import_seconds: float) -> Figures:
 
 def _details(job: Job, import_seconds: float) -> Figures:
     """tegrad alone, on the cache that the race has filled."""
-    workload, seconds = WORKLOADS[job.workload], job.seconds * _DETAIL_SHARE
+    workload, seconds = WORKLOADS[job.workload], job.seconds * _DETAIL_TIME_FRACTION
     arrays = workload.arrays()
     start = time.perf_counter() - import_seconds
     step = next(SYSTEMS["ours"].steps(workload, arrays))
@@ -72,10 +72,10 @@ def _details(job: Job, import_seconds: float) -> Figures:
 
     counts = lowering.estimate_performance(kernels[0])
     moved = sum(array.nbytes for array in (*arguments, *results))
-    factor = max(min(math.ceil(_UNCACHED_BYTES / moved), int(_LONG_SECONDS / usual)), 1)
+    factor = max(min(math.ceil(_UNCACHED_BYTES / moved), int(_LONG_CALL_SECONDS / usual)), 1)
     small, large = (
         median_seconds(functools.partial(workload.kernel(n), *workload.arguments(n)), seconds)
-        for n in (factor * workload.leading, GROWTH * factor * workload.leading)
+        for n in (factor * workload.leading, WORK_GROWTH_FACTOR * factor * workload.leading)
     )
     return {
         "warm_seconds": warm,
@@ -91,7 +91,7 @@ def _details(job: Job, import_seconds: float) -> Figures:
 def _tiny(job: Job, _: float) -> Figures:
     step = next(SYSTEMS[job.system].steps(_TINY_WORKLOAD, _TINY_WORKLOAD.arrays()))
     step()
-    return {"seconds": median_seconds(step, job.seconds * _DETAIL_SHARE)}
+    return {"seconds": median_seconds(step, job.seconds * _DETAIL_TIME_FRACTION)}
 
 
 def main(import_seconds: float) -> None:

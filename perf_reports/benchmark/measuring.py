@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 _FEWEST_CALLS = 5
-_TURNS = 8
+_COMPARISON_ROUNDS = 8
 _RETURN_FREED_MEMORY = {-1: 2**16, -3: 2**16, -4: 2**16}  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, _MAX
 
 
@@ -28,7 +28,10 @@ def median_seconds(step: Callable[[], object], seconds: float) -> float:
 
 def compared_seconds(steps: Sequence[Callable[[], object]], seconds: float) -> list[float]:
     """The best of several medians for each. They take turns, so that noise favours none."""
-    turns = [[median_seconds(step, seconds / _TURNS) for step in steps] for _ in range(_TURNS)]
+    turns = [
+        [median_seconds(step, seconds / _COMPARISON_ROUNDS) for step in steps]
+        for _ in range(_COMPARISON_ROUNDS)
+    ]
     return [min(times) for times in zip(*turns, strict=True)]
 
 

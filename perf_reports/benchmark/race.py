@@ -33,7 +33,7 @@ main(time.perf_counter() - start)
 
 
 @dataclass
-class Row:
+class RaceRow:
     """One workload's figures: those of each system, and tegrad's `details`."""
 
     name: str
@@ -79,8 +79,8 @@ class Race:
     def _tiny_systems(self) -> list[str]:
         return [name for name in self.systems if name != "compile" and self.with_details]
 
-    def row(self, workload: Workload) -> Row:
-        row, results = Row(workload.name, workload.group), {}
+    def row(self, workload: Workload) -> RaceRow:
+        row, results = RaceRow(workload.name, workload.group), {}
         with tempfile.TemporaryDirectory(prefix="tegrad-bench-") as folder:
             for system in self.systems:
                 job = Job("race", system, workload.name, self.seconds, folder)
@@ -95,15 +95,15 @@ class Race:
                 row.systems[system]["error"] = worst_error(arrays, reference)
         return row
 
-    def tiny_row(self) -> Row:
-        row = Row("tiny call", "tiny")
+    def tiny_row(self) -> RaceRow:
+        row = RaceRow("tiny call", "tiny")
         with tempfile.TemporaryDirectory(prefix="tegrad-bench-") as folder:
             for system in self._tiny_systems:
                 if figures := self._run(Job("tiny", system, row.name, self.seconds, folder), row):
                     row.systems[system] = figures
         return row
 
-    def _run(self, job: Job, row: Row) -> Figures:
+    def _run(self, job: Job, row: RaceRow) -> Figures:
         title = SYSTEMS[job.system].title
         self.announce(f"{row.name}, {title}")
         cache = {"TEGRAD_CACHE_DIR": str(Path(job.folder, f"cache-{job.system}"))}
@@ -129,7 +129,7 @@ def worst_error(results: Sequence[Array], reference: Sequence[Array]) -> float:
     return math.inf if math.isnan(worst) else worst
 
 
-def roofline(row: Row, machine: Machine) -> Figures:
+def roofline(row: RaceRow, machine: Machine) -> Figures:
     """The least time that the arithmetic or the traffic needs, as a share of tegrad's."""
     bounds = {
         "compute": row.details["operations"] / machine.peak_operations,
@@ -139,7 +139,7 @@ def roofline(row: Row, machine: Machine) -> Figures:
     return {"bound": bound, "roofline_share": bounds[bound] / row.systems["ours"]["seconds"]}
 
 
-def group_ratios(rows: Sequence[Row], system: str) -> dict[str, tuple[float, float]]:
+def group_ratios(rows: Sequence[RaceRow], system: str) -> dict[str, tuple[float, float]]:
     """The geometric mean and the least, for each group in which every row has a ratio."""
     groups: dict[str, list[float]] = {}
     for row in rows:

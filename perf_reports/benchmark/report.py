@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lowering.cost.timing.machine import WORKING_SETS, Machine
-from perf_reports.benchmark.jobs import GROWTH
-from perf_reports.benchmark.race import Row, group_ratios
+from lowering.cost.timing.machine import WORKING_SET_BYTES, Machine
+from perf_reports.benchmark.jobs import WORK_GROWTH_FACTOR
+from perf_reports.benchmark.race import RaceRow, group_ratios
 from perf_reports.benchmark.systems import SYSTEMS
 from perf_reports.common import publishing
 
@@ -26,10 +26,10 @@ class Table(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Report:
+class BenchmarkReport:
     systems: Sequence[str]
-    rows: Sequence[Row]
-    tiny: Row
+    rows: Sequence[RaceRow]
+    tiny: RaceRow
     machine: Machine | None
     notes: Sequence[str]
 
@@ -46,7 +46,7 @@ class Report:
         whole: dict[str, Any] = {"format": FORMAT, **setting, "notes": self.notes}
         if self.machine:
             whole["peak_operations"] = self.machine.peak_operations
-            whole["bandwidth"] = self.machine.bandwidth(WORKING_SETS[-1])
+            whole["bandwidth"] = self.machine.bandwidth(WORKING_SET_BYTES[-1])
         whole["tiny_call"] = self.tiny.systems
         whole["rows"] = [
             asdict(row) | {"ratios": {name: row.ratio(name) for name in self._own}}
@@ -63,7 +63,7 @@ class Report:
         own = [name for name in self.systems if not SYSTEMS[name].is_peer]
         return own if len(own) < len(self.systems) else []
 
-    def _by_system(self, title: str, caption: str, cell: Callable[[Row, str], str]) -> Table:
+    def _by_system(self, title: str, caption: str, cell: Callable[[RaceRow, str], str]) -> Table:
         rows = [
             [row.name, *(cell(row, name) if name in row.systems else "-" for name in self.systems)]
             for row in self.rows
@@ -71,7 +71,7 @@ class Report:
         return Table(title, caption, ["Workload", *(SYSTEMS[s].title for s in self.systems)], rows)
 
     def _times(self) -> Table:
-        def cell(row: Row, name: str) -> str:
+        def cell(row: RaceRow, name: str) -> str:
             return f"{1e3 * row.systems[name]['seconds']:.2f}" + " WRONG" * row.is_wrong(name)
 
         caption = "Milliseconds. A ratio is the fastest peer's time over tegrad's."
@@ -97,7 +97,7 @@ class Report:
             "Warm, s": [row.details["warm_seconds"] for row in detailed],
             "Two threads": [row.details["two_thread_speedup"] for row in detailed],
             "Symbolic": [row.details["symbolic_slowdown"] for row in detailed],
-            f"{GROWTH}x the work": [row.details["growth"] for row in detailed],
+            f"{WORK_GROWTH_FACTOR}x the work": [row.details["growth"] for row in detailed],
         }
         rows = [
             [
@@ -117,7 +117,7 @@ class Report:
         return Table("tegrad in detail", caption, ["Workload", *columns, "Roofline"], rows)
 
     def _memory(self) -> Table:
-        def cell(row: Row, name: str) -> str:
+        def cell(row: RaceRow, name: str) -> str:
             peak = row.systems[name]["peak_bytes"]
             return "-" if peak is None else f"{peak / 1e6:.1f}"
 

@@ -20,7 +20,7 @@ from perf_reports.common.errors import UsageError, printable, suggestion
 from perf_reports.common.publishing import print_table, writing_to
 
 _LONGEST_SECONDS = 600
-_CAPTION_WIDTH = 90
+_CAPTION_COLUMNS = 90
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     from lowering.cost.timing.machine import machine
     from perf_reports.benchmark.race import Race, roofline
-    from perf_reports.benchmark.report import Report
+    from perf_reports.benchmark.report import BenchmarkReport
 
     workloads, folder = _chosen(arguments.names), arguments.out
     if not 0 < arguments.seconds <= _LONGEST_SECONDS:
@@ -80,10 +80,10 @@ def run(arguments: argparse.Namespace) -> int:
     for row in rows:
         row.details |= roofline(row, limits) if limits and row.details else {}
     faults = [printable(fault) for row in (*rows, tiny) for fault in row.faults]
-    report = Report(systems, rows, tiny, limits, notes + faults)
+    report = BenchmarkReport(systems, rows, tiny, limits, notes + faults)
 
     for table in report.tables():
-        print(table.title, textwrap.fill(table.caption, _CAPTION_WIDTH), sep="\n")
+        print(table.title, textwrap.fill(table.caption, _CAPTION_COLUMNS), sep="\n")
         print_table(table.headings, table.rows)
         print()
     with writing_to(folder):

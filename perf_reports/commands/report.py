@@ -21,7 +21,7 @@ from perf_reports.support.workers import run_cases
 from perf_reports.support.writers import Report, write_report
 
 _MOST_DEFAULT_JOBS = 8
-_LONGEST_TIMEOUT = 10**6
+_LONGEST_TIMEOUT_SECONDS = 10**6
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +57,10 @@ def run(arguments: argparse.Namespace) -> int:
     from rich.progress import track
 
     source, folder = arguments.file, arguments.out
-    if arguments.jobs < 1 or not 0 < arguments.timeout <= _LONGEST_TIMEOUT:
-        raise UsageError(f"--jobs must be at least 1, and --timeout from 0 to {_LONGEST_TIMEOUT}.")
+    if arguments.jobs < 1 or not 0 < arguments.timeout <= _LONGEST_TIMEOUT_SECONDS:
+        raise UsageError(
+            f"--jobs must be at least 1, and --timeout from 0 to {_LONGEST_TIMEOUT_SECONDS}."
+        )
     baseline = read_baseline(arguments.baseline) if arguments.baseline else None
     entries = entries_of(source)
     if baseline is not None:

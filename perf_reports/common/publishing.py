@@ -14,7 +14,7 @@ from lowering.runtime.compiler import Compiler
 from lowering.runtime.host import cpu_identity
 from perf_reports.common.errors import UsageError, printable
 
-_WIDEST_TABLE = 10_000
+_TABLE_COLUMNS = 10_000
 
 
 @contextlib.contextmanager
@@ -70,4 +70,4 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     )
     for row in rows:
         table.add_row(*map(printable, row))
-    Console(width=_WIDEST_TABLE, markup=False, emoji=False, highlight=False).print(table)
+    Console(width=_TABLE_COLUMNS, markup=False, emoji=False, highlight=False).print(table)

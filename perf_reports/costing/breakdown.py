@@ -27,12 +27,12 @@ _BYTES = {"bytes_moved": "moved", "peak_bytes": "peak"}
 HEADINGS = ["stage", *_COUNTS.values(), *_BYTES.values(), "ops/byte", "time", "share", "bound"]
 
 
-class Row(NamedTuple):
+class StageRow(NamedTuple):
     """A stage, or a group with its `members`."""
 
     counts: PerformanceEstimate
     times: list[StageTime]
-    members: tuple["Row", ...] = ()
+    members: tuple["StageRow", ...] = ()
 
     @property
     def seconds(self) -> float:
@@ -75,10 +75,10 @@ class Breakdown:
         counts = lowering.estimate_performance(program, self.sizes)
         times, self.groups = iter(self.prediction.stages), []
         for group in counts.groups:
-            members = tuple(Row(stage, [next(times)]) for stage in group.stages)
-            self.groups.append(Row(group, [row.times[0] for row in members], members))
+            members = tuple(StageRow(stage, [next(times)]) for stage in group.stages)
+            self.groups.append(StageRow(group, [row.times[0] for row in members], members))
         self.stages = [row for group in self.groups for row in group.members]
-        self.total = Row(counts, self.prediction.stages)
+        self.total = StageRow(counts, self.prediction.stages)
 
     def measure(self, seconds: float) -> None:
         kernel = lowering.Kernel(self.subject.program, single=False, optimize=True)
@@ -98,7 +98,7 @@ class Breakdown:
         return "".join(f", {name}={value}" for name, value in self.sizes.items())
 
     @property
-    def dearest(self) -> Row | None:
+    def costliest(self) -> StageRow | None:
         return max(self.stages, key=lambda row: row.seconds, default=None)
 
     def rows(self) -> Iterator[list[str]]:
@@ -112,7 +112,7 @@ class Breakdown:
         yield ["call overhead", *blanks, *self._time_cells(self.prediction.overhead), ""]
         yield self._cells("total", self.total, self.prediction.seconds)
 
-    def _cells(self, name: str, row: Row, seconds: float) -> list[str]:
+    def _cells(self, name: str, row: StageRow, seconds: float) -> list[str]:
         from rich.filesize import decimal
 
         counts = [cell(row.counts, line) for line in _COUNTS]
@@ -132,14 +132,14 @@ class Breakdown:
         ]
         if self.measured is not None:
             lines.append(f"Measured time: {duration(self.measured)}.")
-        dearest = self.dearest
-        if dearest is None or dearest.seconds < prediction.overhead:
+        costliest = self.costliest
+        if costliest is None or costliest.seconds < prediction.overhead:
             lines.append("The overhead of the call dominates.")
         else:
-            share = dearest.seconds / prediction.seconds
+            share = costliest.seconds / prediction.seconds
             lines.append(
-                f"Stage {dearest.counts.name} dominates, with {share:.0%} of the time. "
-                f"It is {dearest.bound}-bound."
+                f"Stage {costliest.counts.name} dominates, with {share:.0%} of the time. "
+                f"It is {costliest.bound}-bound."
             )
         if any(row.counts.upper_bounds for row in self.stages):
             lines.append("<= marks an upper bound.")
@@ -164,7 +164,7 @@ class Breakdown:
             "predicted_seconds": self.prediction.seconds,
             "measured_seconds": self.measured,
             "overhead_seconds": self.prediction.overhead,
-            "dominant_stage": self.dearest and self.dearest.counts.name,
+            "dominant_stage": self.costliest and self.costliest.counts.name,
             "total": counts_as_json(self.total.counts) | {"bound": self.total.bound},
             "groups": [group.as_json() for group in self.groups],
             "as_written": {name: counts_as_json(part) for name, part in self.as_written.items()},

@@ -8,13 +8,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import lowering
-from lowering.cost.timing.machine import WORKING_SETS, machine
+from lowering.cost.timing.machine import WORKING_SET_BYTES, machine
 from perf_reports.common import publishing
 from perf_reports.costing.breakdown import HEADINGS, Breakdown
 
 _SCALES = (1 / 16, 1 / 4, 1, 4, 16, 64)
 _MOST_LABELS = 5
-_LEVELS = {"nearest cache": WORKING_SETS[0], "memory": WORKING_SETS[-1]}
+_LEVELS = {"nearest cache": WORKING_SET_BYTES[0], "memory": WORKING_SET_BYTES[-1]}
 
 
 class Point(NamedTuple):
@@ -67,13 +67,13 @@ def _roofline(breakdown: Breakdown) -> Figure:
     figure, limits = Figure((7, 4.2), layout="constrained"), machine()
     axes = figure.subplots()
     working = [row for row in breakdown.stages if row.counts.arithmetic_intensity and row.seconds]
-    dearest = sorted(working, key=lambda row: -row.seconds)
-    intensities = [row.counts.arithmetic_intensity for row in dearest]
+    costliest = sorted(working, key=lambda row: -row.seconds)
+    intensities = [row.counts.arithmetic_intensity for row in costliest]
     span = np.geomspace(min([0.1, *intensities]) / 2, max([50, *intensities]) * 2, 200)
     for level, size in _LEVELS.items():
         roof = np.minimum(span * limits.bandwidth(size), limits.peak_operations)
         axes.plot(span, roof / 1e9, label=f"limit from {level}")
-    for rank, row in enumerate(dearest):
+    for rank, row in enumerate(costliest):
         rate = (row.counts.multiplications + row.counts.additions) / row.seconds / 1e9
         place = row.counts.arithmetic_intensity, rate
         axes.scatter(*place, s=15 + 200 * row.seconds / breakdown.prediction.seconds, color="0.2")

@@ -23,7 +23,7 @@ from perf_reports.support.listing import Entry, entries_of
 from perf_reports.support.rows import Row
 
 _START_SECONDS = 120  # to import the report file, which is not the time of any case
-_LONGEST_OUTPUT = 20_000  # bytes, from the end of what a case prints
+_MOST_LOG_BYTES = 20_000  # bytes, from the end of what a case prints
 
 
 def _end_with_parent() -> None:
@@ -90,7 +90,7 @@ class _Worker:
             self.deadline = self.started + timeout
             return None
         with self._log.open("rb") as log:
-            log.seek(max(self._log.stat().st_size - _LONGEST_OUTPUT, 0))
+            log.seek(max(self._log.stat().st_size - _MOST_LOG_BYTES, 0))
             row.log = (log.read().decode(errors="replace") + row.log).strip("\n")
         row.seconds = round(time.monotonic() - self.started, 2)
         return row

@@ -16,7 +16,7 @@ from te.ir.sizes import shape_value
 from te.ir.tensor import Tensor
 from te.transforms.retype import widened
 
-_WORK_PER_INPUT = 3 * 10**7  # operations spent on the first sweep of differences
+_OPERATIONS_PER_INPUT = 3 * 10**7  # operations spent on the first sweep of differences
 _FEWEST_GROUPS, _MOST_GROUPS = 1, 256
 
 
@@ -83,8 +83,8 @@ class Float64Copy:
             _work(outputs, inputs, sizes),
             _work(outputs + gradients, inputs, sizes),
         )
-        self._groups = min(max(_WORK_PER_INPUT // forward_work, _FEWEST_GROUPS), _MOST_GROUPS)
-        is_small = whole_work * self._groups <= 4 * _WORK_PER_INPUT
+        self._groups = min(max(_OPERATIONS_PER_INPUT // forward_work, _FEWEST_GROUPS), _MOST_GROUPS)
+        is_small = whole_work * self._groups <= 4 * _OPERATIONS_PER_INPUT
         self._whole = lowering.build(outputs + gradients, inputs, optimize=not (plain and is_small))
         self._forward = self._whole if is_small else lowering.build(outputs, inputs)
 

@@ -19,7 +19,7 @@ from lowering.cost.algebra.formula import (
 _MOST_STEPS = 300
 _ATOMS_IN_A_STEP = 8
 _MOST_CHOICES = 100
-_THICKEST_CASE = 4  # values of a slack at which two cases are compared one by one
+_MOST_COMPARED_VALUES = 4  # values of a slack at which two cases are compared one by one
 
 Facts = tuple[Formula, ...]
 
@@ -87,12 +87,12 @@ def _joined(slack: Formula, yes: Formula, no: Formula, facts: Facts, budget: Bud
 
 def _agreement(slack: Formula, difference: Formula, facts: Facts, budget: Budget) -> int | None:
     """For how many values of `slack`, from 0 up, `difference` is 0. None is for all of them."""
-    for value in range(_THICKEST_CASE):
+    for value in range(_MOST_COMPARED_VALUES):
         if not is_feasible((*facts, slack - value)):
             return None
         if not _vanishes(difference, slack - value, facts, budget):
             return value
-    return _THICKEST_CASE
+    return _MOST_COMPARED_VALUES
 
 
 def _vanishes(formula: Formula, zero: Formula, facts: Facts, budget: Budget) -> bool:

@@ -18,9 +18,9 @@ from lowering.cost.algebra.formula import Atom, Formula, Monomial, by_rank, floo
 from lowering.cost.algebra.periods import printed_length
 
 _LONGEST_PERIOD = 2**14
-_FIRST_SIZES = 2**12  # and one period, within which choices must have settled
+_MOST_IRREGULAR_SIZES = 2**12  # and one period, within which choices must have settled
 _HIGHEST_DEGREE = 3
-_LARGEST = 2**62
+_LARGEST_SAFE_INTEGER = 2**62
 
 Values = np.ndarray[Any, Any]
 
@@ -76,7 +76,7 @@ class _Samples:
         self._period = math.lcm(*periods.values())
         if self._period > _LONGEST_PERIOD:
             raise _Unsure
-        self._sizes = np.arange(_FIRST_SIZES + (_HIGHEST_DEGREE + 2) * self._period)
+        self._sizes = np.arange(_MOST_IRREGULAR_SIZES + (_HIGHEST_DEGREE + 2) * self._period)
         self._known: dict[Atom, Values] = {}
 
     def __call__(self, formula: Formula) -> Values:
@@ -85,7 +85,10 @@ class _Samples:
         for monomial, c in formula.terms.items():
             factors = list(map(self._atom, monomial))
             most = abs(int(c * scale)) * math.prod(max(_largest(factor), 1) for factor in factors)
-            if most * len(formula.terms) >= _LARGEST or _degree(monomial) > _HIGHEST_DEGREE:
+            if (
+                most * len(formula.terms) >= _LARGEST_SAFE_INTEGER
+                or _degree(monomial) > _HIGHEST_DEGREE
+            ):
                 raise _Unsure
             total += math.prod(factors, start=int(c * scale))
         if scale > 1 and (total % scale).any():
@@ -104,7 +107,7 @@ class _Samples:
 
     def _require_settled(self, slack: Values) -> None:
         """On each remainder, no finite difference may lead towards the other sign."""
-        rows = slack[_FIRST_SIZES + self._period :].reshape(-1, self._period)
+        rows = slack[_MOST_IRREGULAR_SIZES + self._period :].reshape(-1, self._period)
         away = np.where(rows[0] >= 0, 1, -1)
         if any((np.diff(rows, k, axis=0)[0] * away < 0).any() for k in range(1, len(rows))):
             raise _Unsure
@@ -135,7 +138,7 @@ class _Basis:
         for formula, row, pivot in self._rows:
             if values[pivot]:
                 a, b = Fraction(int(values[pivot]), int(row[pivot])).as_integer_ratio()
-                if b * _largest(values) + abs(a) * _largest(row) >= _LARGEST:
+                if b * _largest(values) + abs(a) * _largest(row) >= _LARGEST_SAFE_INTEGER:
                     raise _Unsure
                 rest, values, scale = rest * b - formula * a, values * b - row * a, scale * b
         if not values.any():

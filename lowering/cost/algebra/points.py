@@ -30,7 +30,7 @@ from te.index.ranges import value_range
 _MOST_STEPS, _FEWEST_STEPS = 3000, 100
 _MOST_ATOMS = 200  # in a formula, past which a simple bound is of more use
 # Shortening is slow, so it ends once formulas have had this many atoms beyond their first few.
-_MOST_TANGLES, _PLAIN_ATOMS = 100, 8
+_MOST_SHORTENED_ATOMS, _FREE_ATOMS_PER_FORMULA = 100, 8
 
 Subscript = tuple[Node, Node]  # an index, and the extent that it must stay below
 
@@ -73,7 +73,7 @@ class PointCounter:
         self._sizes = sizes
         self._extents = Intervals(sizes)
         self._counted: dict[object, Count] = {}
-        self._steps, self._tangles = _MOST_STEPS, 0
+        self._steps, self._shortened_atoms = _MOST_STEPS, 0
 
     def points(
         self,
@@ -145,9 +145,9 @@ class PointCounter:
         return Count(product(maximum(length, formula.ZERO) for length in lengths), False)
 
     def _shortened(self, total: _Solution) -> Formula:
-        if total.is_short or self._tangles > _MOST_TANGLES:
+        if total.is_short or self._shortened_atoms > _MOST_SHORTENED_ATOMS:
             return total.formula
-        self._tangles += max(len(total.formula.all_atoms) - _PLAIN_ATOMS, 0)
+        self._shortened_atoms += max(len(total.formula.all_atoms) - _FREE_ATOMS_PER_FORMULA, 0)
         return _shortest(total.formula)
 
 

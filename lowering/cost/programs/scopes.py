@@ -40,7 +40,7 @@ Tests = tuple[Node, ...]
 _MOST_TESTS = 16
 
 
-class Operation(NamedTuple):
+class MaskedOperation(NamedTuple):
     node: Node
     tests: Tests
 
@@ -66,8 +66,8 @@ class Scope:
     axes: tuple[Node, ...] = ()
     conditions: tuple[Node, ...] = ()
     inner: dict[int, Scope] = field(default_factory=dict)
-    operations: list[Operation] = field(default_factory=list)
-    counted: list[Operation] = field(default_factory=list)  # all but index arithmetic
+    operations: list[MaskedOperation] = field(default_factory=list)
+    counted: list[MaskedOperation] = field(default_factory=list)  # all but index arithmetic
     sinks: list[Sink] = field(default_factory=list)
 
     def inward(self) -> Iterator[Scope]:
@@ -181,9 +181,9 @@ class _Uses:
         for node in reversed(order):
             if node in masks and node.args and node.op != "var":
                 tests = _with(masks[node], node.args[0]) if node.op == "load_if" else masks[node]
-                scope.operations.append(Operation(node, tests))
+                scope.operations.append(MaskedOperation(node, tests))
                 if node not in self._on_indices and not is_of_indices(node):
-                    scope.counted.append(Operation(node, tests))
+                    scope.counted.append(MaskedOperation(node, tests))
                 for operand, needed in _operands(node, masks[node]):
                     use(operand, needed)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lowering.cost.indices import is_of_indices
 from lowering.cost.programs.scopes import Scope, Sink, Tests
-from lowering.cost.work import lines_of
+from lowering.cost.work import fields_of
 from lowering.ir.loops import (
     For,
     StageBody,
@@ -75,7 +75,7 @@ def _lines(node: Node) -> tuple[str, ...]:
         return "multiplications", "additions"
     if node.op == "load_if":
         return ("loads",)
-    return lines_of(node)
+    return fields_of(node)
 
 
 def _is_innermost(scope: Scope) -> bool:

@@ -24,7 +24,7 @@ from te.index.prover import inequality
 from te.index.ranges import value_range
 from te.index.simplify import ceil_quotient, nonnegative, normal, quotient, remainder, simplify_all
 
-_FAR = 2**40
+_BEYOND_ANY_INDEX = 2**40
 
 
 class Loops(NamedTuple):
@@ -120,7 +120,7 @@ def _with_one_loop(loops: Loops, cut: _Cut) -> Loops | None:
     kept = [axis for axis in loops.axes if axis not in (cut.major, cut.minor)]
     guard = conjoin(test for test in conjuncts(loops.guard) if test is not cut.mask)
     # The simplifier must not lean on the bounds of the old loops.
-    spare = variable("spare", -_FAR, _FAR)
+    spare = variable("spare", -_BEYOND_ANY_INDEX, _BEYOND_ANY_INDEX)
     values = {cut.major: spare, cut.minor: normal(Poly.of(whole) - Poly.of(spare) * cut.width)}
     guard, *axes = simplify_all(substitute([guard, *kept], values))
     if any({spare, cut.major, cut.minor} & node.free for node in (guard, whole, *axes)):

@@ -9,7 +9,7 @@ from lowering.cost.algebra.identities import collapsed
 from lowering.cost.algebra.points import Count, PointCounter, Subscript
 from lowering.cost.estimate import Part, PerformanceEstimate, summarise
 from lowering.cost.stages.placement import Body, Condition, place
-from lowering.cost.work import Peak, Work, lines_of
+from lowering.cost.work import Peak, Work, fields_of
 from te.core.dtypes import ITEM_SIZE
 from te.core.nodes import TRUE, Node, in_order, reads_data
 from te.core.primitives import conjoin, conjuncts
@@ -110,7 +110,7 @@ class _NestCounter:
             if not body.inner:
                 yield "iterations", self._runs(body, Condition.either(body.entries))
             lines = Counter(
-                (line, condition) for node, condition in body.operations for line in lines_of(node)
+                (line, condition) for node, condition in body.operations for line in fields_of(node)
             )
             for (line, condition), times in lines.items():
                 yield line, self._runs(body, condition) * times

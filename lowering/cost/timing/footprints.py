@@ -18,7 +18,7 @@ from te.core.primitives import PRIMITIVES
 from te.ir.tensor import Tensor
 
 _PAGE_BYTES = 4096
-_MOST_FOLLOWED = 32  # runs that a prefetcher keeps track of
+_PREFETCHER_STREAMS = 32  # runs that a prefetcher keeps track of
 
 
 @dataclass(eq=False)
@@ -71,7 +71,7 @@ class Stream:
         for stride, count in zip(self.strides[::-1], trips[::-1], strict=True):
             if stride <= run * len(self.starts):
                 run += stride * max(count - 1, 0)
-            elif (streams := streams * count) > _MOST_FOLLOWED:
+            elif (streams := streams * count) > _PREFETCHER_STREAMS:
                 break
         return run
 

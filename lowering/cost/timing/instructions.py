@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from lowering.backends.c.expressions import Place, lanes_of, place_of
 from lowering.cost.indices import is_of_indices
-from lowering.cost.programs.scopes import Operation, Scope, Sink
+from lowering.cost.programs.scopes import MaskedOperation, Scope, Sink
 from lowering.cost.timing.machine import Machine
 from lowering.cost.timing.probes import SLOW_FUNCTIONS, function_key
 from lowering.ir.loops import Accumulate, For, If, Store, folds_lanes
@@ -19,13 +19,13 @@ from te.index.polynomial import Poly
 from te.ir.tensor import Tensor
 
 # What the micro-benchmarks do not measure, in round figures for recent cores.
-_ISSUE_WIDTH = 5  # instructions in a cycle
-_WINDOW = 128  # instructions within which a core overlaps one loop with the next
+_INSTRUCTIONS_PER_CYCLE = 5  # instructions in a cycle
+_OUT_OF_ORDER_INSTRUCTIONS = 128  # instructions within which a core overlaps one loop with the next
 _LOOP_START_CYCLES = 2
 _MISSED_BRANCH_CYCLES = 15
 _FORWARDING_CYCLES = 9  # from a store to the load of what it wrote
 _DIVIDING_CYCLES = 8
-_CONSTANT_DIVISOR_STEPS = 4
+_CONSTANT_DIVISOR_INSTRUCTIONS = 4
 
 
 class Ports:
@@ -60,14 +60,14 @@ class Ports:
         )
         bounds = [
             arithmetic + self._apart,
-            instructions * seconds["cycle"] / _ISSUE_WIDTH + self._apart,
+            instructions * seconds["cycle"] / _INSTRUCTIONS_PER_CYCLE + self._apart,
             *(
                 used[port] * seconds[port]
                 + used[f"split {port}"] * max(seconds[f"split {port}"] - seconds[port], 0)
                 for port in ("load", "store")
             ),
             used["divide"] * seconds["cycle"] * _DIVIDING_CYCLES,
-            self._chain * min(trips * instructions / _WINDOW, 1),
+            self._chain * min(trips * instructions / _OUT_OF_ORDER_INSTRUCTIONS, 1),
         ]
         return max(bounds) + self._fixed
 
@@ -100,7 +100,7 @@ class Ports:
         """A sequence that was timed on a full vector of float32."""
         self._apart += self._seconds[name] * lanes / (self._machine.vector_bytes / 4)
 
-    def _operation(self, operation: Operation) -> None:
+    def _operation(self, operation: MaskedOperation) -> None:
         node, lanes = operation.node, lanes_of(operation.node)
         op, registers = node.op, max(self._registers(n.dtype, lanes) for n in (node, node.args[0]))
         if op in ("load", "load_if"):
@@ -115,7 +115,9 @@ class Ports:
             self._apart += registers * self._seconds[function_key(op, dtype, lanes > 1)]
         elif op in ("floordiv", "mod"):
             fixed = node.args[1].op == "const" and not dtypes.is_float(node.dtype)
-            self._issue(*(("scalar", _CONSTANT_DIVISOR_STEPS) if fixed else ("divide", lanes)))
+            self._issue(
+                *(("scalar", _CONSTANT_DIVISOR_INSTRUCTIONS) if fixed else ("divide", lanes))
+            )
         elif op != "column" and not _folds_into_address(node):
             steps = PRIMITIVES[op].instructions if op in PRIMITIVES else 1
             self._issue(_port(node, lanes), registers * steps)

@@ -25,13 +25,17 @@ from lowering.runtime.kernel import build
 from lowering.runtime.loader import load_library
 from lowering.target import host
 
-WORKING_SETS = tuple(2**power for power in range(14, 29))  # bytes
+WORKING_SET_BYTES = tuple(2**power for power in range(14, 29))  # bytes
 _PATTERNS = ("read", "write", "random")
-_SETTINGS = ("MALLOC_", "OMP_", "GOMP_")  # of the environment, which change what is measured
+_SETTING_PREFIXES = (
+    "MALLOC_",
+    "OMP_",
+    "GOMP_",
+)  # of the environment, which change what is measured
 _FORMAT = 1
-_ROUNDS = 9  # spread over the whole calibration, so that a busy moment spoils no figure
+_CALIBRATION_ROUNDS = 9  # spread over the whole calibration, so that a busy moment spoils no figure
 _SAMPLE_SECONDS = 2e-4
-_SLOWEST_FORK = 2e-4  # seconds, past which threads must have waited for a core
+_SLOWEST_FORK_SECONDS = 2e-4  # seconds, past which threads must have waited for a core
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Machine:
     """`seconds` has the time of one instruction, or other event, among many on one thread.
 
     `alone` and `together` are for one thread and for `threads`. They give, for each of
-    `WORKING_SETS`, the seconds to "read" or "write" a byte, and to fetch a "random" line.
+    `WORKING_SET_BYTES`, the seconds to "read" or "write" a byte, and to fetch a "random" line.
     """
 
     vector_bytes: int
@@ -56,7 +60,7 @@ class Machine:
 
     def access_seconds(self, pattern: str, working_set: float, threads: float) -> float:
         """For data that is used again only after `working_set` bytes, over all the threads."""
-        where = np.log2(max(working_set, 1)), np.log2(WORKING_SETS)
+        where = np.log2(max(working_set, 1)), np.log2(WORKING_SET_BYTES)
         one, every = (float(np.interp(*where, c[pattern])) for c in (self.alone, self.together))
         return max(one / threads, every) if threads > 1 else one
 
@@ -89,14 +93,14 @@ def _machine(compiler: str, afresh: bool) -> Machine:
         compile_library(source), f"{probes.SIGNATURE}; int default_threads(void);"
     )
     threads = library.default_threads()
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(_SETTING_PREFIXES))
     name = (
         f"{cache.key_of(source, compiler, cpu_identity(), repr((_FORMAT, threads, settings)))}.json"
     )
     if not afresh and (stored := cache.read(name)):
         return Machine(**json.loads(stored))
     measured = _Calibration(library.probe, table, threads).machine()
-    if measured.seconds["fork"] < _SLOWEST_FORK:
+    if measured.seconds["fork"] < _SLOWEST_FORK_SECONDS:
         cache.write(name, json.dumps(asdict(measured)).encode())
     else:
         warnings.warn(
@@ -112,7 +116,7 @@ class _Calibration:
     def __init__(self, probe: Any, table: Mapping[str, probes.Probe], threads: int) -> None:
         self._probe, self._table, self._threads = probe, table, threads
         self._pointer = cffi.FFI().from_buffer
-        self._memory = aligned_empty((WORKING_SETS[-1] // 4,), np.dtype("float32"))
+        self._memory = aligned_empty((WORKING_SET_BYTES[-1] // 4,), np.dtype("float32"))
         self._memory.fill(0.5)
 
     def machine(self) -> Machine:
@@ -131,11 +135,11 @@ class _Calibration:
         timers["fork"] = self._timer("fork", self._memory[:1024], threads)
         for team in dict.fromkeys((1, threads)):
             timers["busy", team] = self._timer("busy", self._memory[:1024], team)
-            for size in WORKING_SETS:
+            for size in WORKING_SET_BYTES:
                 for pattern in _PATTERNS:
                     part = self._memory[: size // 4]
                     timers[pattern, size, team] = self._timer(pattern, part, team)
-        rounds = [[timer() for timer in timers.values()] for _ in range(_ROUNDS)]
+        rounds = [[timer() for timer in timers.values()] for _ in range(_CALIBRATION_ROUNDS)]
         best = dict(zip(timers, map(float, np.min(rounds, axis=0)), strict=True))
         seconds = {name: value for name, value in best.items() if isinstance(name, str)}
         speedup = min(max(threads * best["busy", 1] / best["busy", threads], 1), threads)
@@ -144,7 +148,7 @@ class _Calibration:
 
     def _operands(self, dtype: str) -> Any:
         """In the domain of every function, and a fixed point of none."""
-        array = aligned_empty((4 * probes.ROW * host().vector_bytes,), np.dtype(dtype))
+        array = aligned_empty((4 * probes.ROW_VECTORS * host().vector_bytes,), np.dtype(dtype))
         array[:] = np.random.default_rng(0).uniform(0.1, 0.9, array.shape)
         return array
 
@@ -161,7 +165,7 @@ class _Calibration:
             while (each := seconds(repeats)) * repeats < _SAMPLE_SECONDS:
                 repeats *= 4
             # The first run brought the array into whichever cache holds it.
-            again = range(2 if array.nbytes < WORKING_SETS[-2] else 0)
+            again = range(2 if array.nbytes < WORKING_SET_BYTES[-2] else 0)
             return min([each, *(seconds(repeats) for _ in again)]) / self._table[name].operations
 
         return timer
@@ -170,13 +174,15 @@ class _Calibration:
 def _curves(best: Mapping[Any, float], threads: int) -> dict[str, list[float]]:
     """No cache is faster than a smaller one, and starting threads is counted apart."""
     whole, mixed = (
-        np.maximum(times - best["fork"] * (threads > 1), times / 4) / WORKING_SETS
-        for times in np.array([[best[p, n, threads] for n in WORKING_SETS] for p in _PATTERNS[:2]])
+        np.maximum(times - best["fork"] * (threads > 1), times / 4) / WORKING_SET_BYTES
+        for times in np.array(
+            [[best[p, n, threads] for n in WORKING_SET_BYTES] for p in _PATTERNS[:2]]
+        )
     )
     curves = {
         "read": whole,
         "write": np.maximum(3 * mixed - 2 * whole, whole),  # that probe reads two bytes for each
-        "random": np.array([best["random", size, threads] for size in WORKING_SETS]),
+        "random": np.array([best["random", size, threads] for size in WORKING_SET_BYTES]),
     }
     least = best["load"] / host().vector_bytes / threads
     return {

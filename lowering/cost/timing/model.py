@@ -24,7 +24,7 @@ _MOST_KEPT_BYTES = (
 )  # of smaller arrays, past which malloc gives back their pages too
 _ROUTINE_STEP_CYCLES = 0.5  # for each step of a routine's bound, of which few are made
 _ALLOCATION_CYCLES = 300
-_NO_BOUND = 2**31 - 1  # trips, from which only its dtype limits a loop
+_UNBOUNDED_TRIPS = 2**31 - 1  # trips, from which only its dtype limits a loop
 
 
 class StageTime(NamedTuple):
@@ -59,10 +59,12 @@ def predict(
     program: Program, sizes: Mapping[str, int], machine: Machine, threads: int
 ) -> Prediction:
     """0 `threads` means as many as the machine gives."""
-    return _Model(program, sizes, machine, min(threads or machine.threads, machine.threads)).run()
+    return _TimeModel(
+        program, sizes, machine, min(threads or machine.threads, machine.threads)
+    ).run()
 
 
-class _Model:
+class _TimeModel:
     def __init__(
         self, program: Program, sizes: Mapping[str, int], machine: Machine, threads: int
     ) -> None:
@@ -93,9 +95,9 @@ class _Model:
         if not is_ruled_by_data(scope):
             return outer * trips
         ruled = [s for s in scope.outward() if is_ruled_by_data(s)]
-        endless = [s.axes[-1] for s in ruled if self._most_trips(s) >= _NO_BOUND]
+        endless = [s.axes[-1] for s in ruled if self._most_trips(s) >= _UNBOUNDED_TRIPS]
         if not scope.axes[-1].free.isdisjoint(endless):  # such a loop, or a run cut from it
-            return outer * (ASSUMED_DATA_LOOP_STEPS if trips >= _NO_BOUND else 1)
+            return outer * (ASSUMED_DATA_LOOP_STEPS if trips >= _UNBOUNDED_TRIPS else 1)
         first = ruled[-1]
         loops = (s for s in first.outward() if isinstance(s.head, For) and s is not first)
         rows = math.prod(self._trips(s) for s in loops if s.axes[-1] in first.axes[-1].free)

@@ -11,10 +11,10 @@ SLOW_FUNCTIONS = (
     "div",
     *(name for name, primitive in PRIMITIVES.items() if primitive.counts_as == "transcendental"),
 )
-ROW = 64  # vectors in a row of the array, of which three rows fit in any first-level cache
+ROW_VECTORS = 64  # vectors in a row of the array, of which three rows fit in any first-level cache
 FRESH_BYTES = 2**25  # from here on, malloc maps new pages for every array
-_CHAINS = 12  # enough to hide any latency, and few enough for 16 registers
-_FORGET = '__asm__ volatile("" ::: "memory");'
+_INDEPENDENT_CHAINS = 12  # enough to hide any latency, and few enough for 16 registers
+_MEMORY_BARRIER = '__asm__ volatile("" ::: "memory");'
 
 
 class Probe(NamedTuple):
@@ -50,16 +50,16 @@ def instruction_probes(vector_bytes: int) -> dict[str, Probe]:
         return Probe(loop, len(steps), before=f"{v} c = {load('0')}{starts};", after=end)
 
     def along_row(statement: str, step: int = 1) -> Probe:
-        head = f"for (int64_t i = 0; i < {ROW * lanes}; i += {step * lanes})"
-        return Probe(f"{head} {{ {statement} }} {_FORGET}", ROW // step)
+        head = f"for (int64_t i = 0; i < {ROW_VECTORS * lanes}; i += {step * lanes})"
+        return Probe(f"{head} {{ {statement} }} {_MEMORY_BARRIER}", ROW_VECTORS // step)
 
     def touched(shift: int, statement: str) -> Probe:
         place = f"*(volatile loose *)(p + i + k * {lanes} + {shift})"
         probe = along_row(f"TG_UNROLLED(k, 8) {{ {statement.format(place)} }}", 8)
         loose = f"typedef {v} loose __attribute__((aligned(4))); {v} c = {load('0')};"
-        return probe._replace(operations=ROW, before=loose)
+        return probe._replace(operations=ROW_VECTORS, before=loose)
 
-    out = f"p + {2 * ROW * lanes + lanes} + i"
+    out = f"p + {2 * ROW_VECTORS * lanes + lanes} + i"
     offsets = f"(tg_iota_i64x{lanes}() * 7 + r) & 255"
     some = f"tg_lanes_below_i32x{lanes}(2 + r % 2)"
     rows = f"{v} rows[{lanes}]; TG_UNROLLED(k, {lanes}) rows[k] = {load(f'i + k * {lanes}')};"
@@ -71,9 +71,9 @@ def instruction_probes(vector_bytes: int) -> dict[str, Probe]:
     probes = {
         "cycle": Probe('TG_UNROLLED(k, 8) { n += count; __asm__ volatile("" : "+r"(n)); }', 8,
                        before="int64_t n = 0;"),
-        "multiply": chains(*[fma] * _CHAINS),
-        "add": chains(*[add] * _CHAINS),
-        "any": chains(*[fma, add] * (_CHAINS // 2), *[add] * 2),
+        "multiply": chains(*[fma] * _INDEPENDENT_CHAINS),
+        "add": chains(*[add] * _INDEPENDENT_CHAINS),
+        "any": chains(*[fma, add] * (_INDEPENDENT_CHAINS // 2), *[add] * 2),
         "multiply latency": chains(fma),
         "add latency": chains(add),
         "load": touched(0, "c = {};"),
@@ -95,13 +95,17 @@ def instruction_probes(vector_bytes: int) -> dict[str, Probe]:
 
 
 def _function(name: str, dtype: str, lanes: int) -> Probe:
-    tag, out = vector_tag(dtype, lanes), f"p + {2 * ROW * lanes + lanes} + i"
+    tag, out = vector_tag(dtype, lanes), f"p + {2 * ROW_VECTORS * lanes + lanes} + i"
     operands = [f"tg_load_{tag}(p + i + {k * lanes})" if lanes > 1 else f"p[i + {k}]"
                 for k in range(PRIMITIVES[name].arity)]  # fmt: skip
     value = " / ".join(operands) if name == "div" else f"tg_{name}_{tag}({', '.join(operands)})"
     store = f"tg_store_{tag}({out}, x);" if lanes > 1 else f"*({out}) = x;"
-    body = f"{value_type(dtype, lanes)} x = {value}; {store} {_FORGET}"
-    return Probe(f"for (int64_t i = 0; i < {ROW * lanes}; i += {lanes}) {{ {body} }}", ROW, dtype)
+    body = f"{value_type(dtype, lanes)} x = {value}; {store} {_MEMORY_BARRIER}"
+    return Probe(
+        f"for (int64_t i = 0; i < {ROW_VECTORS * lanes}; i += {lanes}) {{ {body} }}",
+        ROW_VECTORS,
+        dtype,
+    )
 
 
 def memory_probes(vector_bytes: int) -> dict[str, Probe]:
@@ -129,7 +133,7 @@ def memory_probes(vector_bytes: int) -> dict[str, Probe]:
             f"for (int64_t i = 0; q && i < {FRESH_BYTES}; i += 4096) q[i] = 1; free((void *)q);",
             FRESH_BYTES,
         ),
-        "fork": shared("threads", _FORGET),
+        "fork": shared("threads", _MEMORY_BARRIER),
         "busy": shared("64 * threads", f"{work} if (!count) {{ {busy.after} }}"),
         "read": streamed(1, f"(void)*(volatile {v} *)q;"),
         "write": streamed(3, f"tg_store_{v}(q + 2 * part, {pair});"),

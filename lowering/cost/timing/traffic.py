@@ -11,7 +11,7 @@ from typing import NamedTuple
 from lowering.cost.programs.groups import Unit
 from lowering.cost.programs.scopes import Scope
 from lowering.cost.timing.footprints import Stream, streams_of
-from lowering.cost.timing.machine import WORKING_SETS, Machine
+from lowering.cost.timing.machine import WORKING_SET_BYTES, Machine
 from lowering.ir.loops import For
 from lowering.target import LINE_BYTES
 from te.ir.tensor import Tensor
@@ -66,7 +66,7 @@ class Traffic:
 
     def seconds(self, unit: Unit, machine: Machine, threads: float) -> float:
         def price(pattern: str, working_set: float) -> float:
-            if working_set <= WORKING_SETS[1] * threads:
+            if working_set <= WORKING_SET_BYTES[1] * threads:
                 return 0  # the core's own loads and stores cover the first level
             return machine.access_seconds(pattern, working_set, threads)
 

@@ -1,7 +1,7 @@
 """An imaginary machine, so that tests of the time model time nothing."""
 
 from lowering.cost.timing import probes
-from lowering.cost.timing.machine import WORKING_SETS, Machine
+from lowering.cost.timing.machine import WORKING_SET_BYTES, Machine
 from lowering.target import host
 
 CYCLE = 1e-9 / 3
@@ -10,7 +10,7 @@ MEMORY_BYTES_PER_SECOND = 1e10
 
 
 def _curves(threads):
-    rates = [2e11 * threads if n <= 2**22 else MEMORY_BYTES_PER_SECOND for n in WORKING_SETS]
+    rates = [2e11 * threads if n <= 2**22 else MEMORY_BYTES_PER_SECOND for n in WORKING_SET_BYTES]
     per_byte = [1 / rate for rate in rates]
     return {"read": per_byte, "write": per_byte, "random": [256 * each for each in per_byte]}
 

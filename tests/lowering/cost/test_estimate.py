@@ -66,12 +66,12 @@ def test_text():
     assert ["peak bytes: 4,012"] in rows
 
 
-def test_a_long_table_shows_the_dearest_stages():
+def test_a_long_table_shows_the_costliest_stages():
     n = te.var("n")
     stages = [te.compute((n + k,), lambda i: te.exp(i), name=f"s{k}_") for k in range(25)]
     text = str(estimate_performance(stages))
     assert [k for k in range(25) if f"s{k}_" in text] == list(range(5, 25))
-    assert "The 20 dearest of 25 stages are shown." in text
+    assert "The 20 costliest of 25 stages are shown." in text
 
 
 def test_a_notebook_shows_names_as_text():

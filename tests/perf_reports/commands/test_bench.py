@@ -9,7 +9,7 @@ import pytest
 
 import te
 from perf_reports.benchmark import jobs, race
-from perf_reports.benchmark.race import Race, Row, group_ratios, worst_error
+from perf_reports.benchmark.race import Race, RaceRow, group_ratios, worst_error
 from perf_reports.benchmark.systems import SYSTEMS
 from perf_reports.benchmark.workloads import WORKLOADS
 from tests.lowering.cost.conftest import imaginary_machine  # noqa: F401
@@ -66,7 +66,9 @@ def test_a_process_that_fails_is_reported(monkeypatch):
 def test_ratios_are_against_the_fastest_peer():
     def row(ours):
         times = {"ours": ours, "adapter": 0.1, "eager": 9.0, "jax": 8.0}
-        return Row("w", "custom", {name: {"seconds": seconds} for name, seconds in times.items()})
+        return RaceRow(
+            "w", "custom", {name: {"seconds": seconds} for name, seconds in times.items()}
+        )
 
     assert group_ratios([row(4.0), row(1.0)], "ours") == {"custom": (pytest.approx(4), 2)}
 

@@ -10,7 +10,7 @@ from tests.lowering.cost.conftest import imaginary_machine  # noqa: F401
 pytestmark = pytest.mark.usefixtures("imaginary_machine")
 
 
-def test_the_table_names_the_dearest_stage_and_its_bound(tegrad):
+def test_the_table_names_the_costliest_stage_and_its_bound(tegrad):
     status, out, _ = tegrad("cost", "matmul", "Nx512", "512x512", "--size", "N=2048", "--forward")
     assert status == 0
     assert "forward: iterations 262144*N" in out and "gradient" not in out
@@ -58,7 +58,10 @@ def test_an_operator_that_cannot_be_lowered(mistake, tmp_path):
 def test_predictions_are_reported_by_their_factors(tmp_path):
     (row,) = predictions.measured(list(predictions.operator_trials(["exp 100x100"])), seconds=0)
     assert (row.name, row.inputs) == ("ops.exp", "100x100")
-    rows = [predictions.Row("matmul", "2x2", 1.0, 1.5), row._replace(predicted=3.0, measured=1.0)]
+    rows = [
+        predictions.PredictionRow("matmul", "2x2", 1.0, 1.5),
+        row._replace(predicted=3.0, measured=1.0),
+    ]
     predictions.write([*rows, rows[0]], tmp_path)
     assert (
         "1.50x at the median, and 3.00x at worst (ops.exp)"

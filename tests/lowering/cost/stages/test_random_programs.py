@@ -10,7 +10,7 @@ import autodiff
 import te
 from lowering import estimate_performance
 from lowering.cost.stages.placement import Condition, place
-from lowering.cost.work import Work, lines_of
+from lowering.cost.work import Work, fields_of
 from te.core.primitives import conjoin
 from te.ir.interpreter import Interpreter, Points
 from te.ir.stages import Nest
@@ -32,7 +32,7 @@ def listed(program):
         for body in place(stage).inward() if isinstance(stage, Nest) else []:
             counts["iterations"] += 0 if body.inner else runs(body, Condition.either(body.entries))
             for node, condition in body.operations:
-                counts.update({line: runs(body, condition) for line in lines_of(node)})
+                counts.update({line: runs(body, condition) for line in fields_of(node)})
         yield counts
 
 

@@ -22,7 +22,7 @@ def on_threads(threads, output, inputs, optimize=True):
     return predict(lower_for(target, [output], inputs), {}, IMAGINARY, threads)
 
 
-def dearest(prediction):
+def costliest(prediction):
     return max(prediction.stages, key=lambda stage: stage.seconds)
 
 
@@ -31,14 +31,14 @@ def test_a_large_product_nears_the_peak_and_shares_out_over_threads():
     one, four = (on_threads(threads, te.ops.matmul(a, b), [a, b]) for threads in (1, 4))
     least = 1536 * 512 * 512 / LANES * CYCLE / 2
     assert least <= one.seconds < 1.5 * least
-    assert dearest(one).bound == "compute"
-    assert dearest(one).compute / dearest(four).compute == pytest.approx(4, rel=0.15)
+    assert costliest(one).bound == "compute"
+    assert costliest(one).compute / costliest(four).compute == pytest.approx(4, rel=0.15)
 
 
 def test_a_stream_is_bound_by_the_level_that_holds_it():
     def doubling(n):
         x = te.placeholder((n,))
-        return dearest(on_threads(1, x * 2, [x]))
+        return costliest(on_threads(1, x * 2, [x]))
 
     large, small = doubling(2**24), doubling(2**17)
     assert large.bound == "memory"
@@ -49,15 +49,15 @@ def test_a_stream_is_bound_by_the_level_that_holds_it():
 def test_one_total_waits_for_each_addition():
     x, k = te.placeholder((1000,), "float64"), te.reduce_axis((0, 1000))
     total = te.compute((), lambda: te.sum(x[k], axis=k))
-    assert dearest(on_threads(1, total, [x], False)).compute == pytest.approx(
+    assert costliest(on_threads(1, total, [x], False)).compute == pytest.approx(
         4000 * CYCLE, rel=0.05
     )
-    assert dearest(on_threads(1, total, [x])).compute < 4000 * CYCLE * 1.05
+    assert costliest(on_threads(1, total, [x])).compute < 4000 * CYCLE * 1.05
 
 
 def test_walking_across_rows_costs_more_than_along_them():
     x = te.placeholder((100_000, 100))
-    along, across = (dearest(on_threads(1, y, [x], False)) for y in (x + 1, te.ops.transpose(x)))
+    along, across = (costliest(on_threads(1, y, [x], False)) for y in (x + 1, te.ops.transpose(x)))
     assert across.memory > 4 * along.memory
 
 
@@ -92,9 +92,9 @@ def test_sizes_and_a_kernels_threads_count(imaginary_machine):
     assert predict_time(kernel, {n: 10**9}) / predict_time(kernel, {"n": 10**8}) == pytest.approx(
         10, rel=0.01
     )
-    assert [dearest(time_by_stage(kernel, {n: rows})).threads for rows in (2, 10**4)] == [1, 4]
+    assert [costliest(time_by_stage(kernel, {n: rows})).threads for rows in (2, 10**4)] == [1, 4]
     kernel.threads = 2
-    assert dearest(time_by_stage(kernel, {n: 10**4})).threads == 2
+    assert costliest(time_by_stage(kernel, {n: 10**4})).threads == 2
 
 
 @pytest.mark.parametrize("seed", range(4, 20))
@@ -116,10 +116,10 @@ def test_mistakes_are_explained():
 
 
 def test_a_calibration_is_kept_unless_the_machine_was_busy(monkeypatch):
-    monkeypatch.setattr(calibration, "_ROUNDS", 1)
+    monkeypatch.setattr(calibration, "_CALIBRATION_ROUNDS", 1)
     monkeypatch.setattr(calibration, "_SAMPLE_SECONDS", 1e-6)
     monkeypatch.setenv("MALLOC_ARENA_MAX", "64")  # keeps these rough figures from other tests
-    monkeypatch.setattr(calibration, "_SLOWEST_FORK", 0)
+    monkeypatch.setattr(calibration, "_SLOWEST_FORK_SECONDS", 0)
     with pytest.warns(RuntimeWarning, match="too busy"):
         first = calibration._machine("cc", afresh=False)
     assert first.seconds.keys() == IMAGINARY.seconds.keys()
@@ -128,7 +128,7 @@ def test_a_calibration_is_kept_unless_the_machine_was_busy(monkeypatch):
     assert all(list(curve) == sorted(curve) for curve in curves)
 
     monkeypatch.setattr(calibration._Calibration, "machine", lambda self: IMAGINARY)
-    monkeypatch.setattr(calibration, "_SLOWEST_FORK", 1)
+    monkeypatch.setattr(calibration, "_SLOWEST_FORK_SECONDS", 1)
     assert calibration._machine("cc", afresh=False) == IMAGINARY
     monkeypatch.delattr(calibration._Calibration, "machine")
     assert calibration._machine("cc", afresh=False) == IMAGINARY
