@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
-from lowering.cost import display
 from lowering.cost.algebra.points import Count
-from lowering.cost.algebra.symbolic import Figure, expanded, figure, greatest, is_at_most, ratio
+from lowering.cost.algebra.symbolic import (
+    Figure,
+    expanded,
+    figure,
+    greatest,
+    is_at_most,
+    ratio,
+    typical,
+)
+from lowering.cost.display import as_html, as_text, number
 from lowering.cost.work import Peak, Work
 
 _TRIPLE = ("iterations", "multiplications", "memory")
+_MOST_ROWS = 20
+_HEADINGS = ["stage", *(line.replace("_", " ") for line in Work._fields)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,7 +29,7 @@ class PerformanceEstimate:
     """What a computation costs. A count is an `int`, or a sympy formula in the sizes left open.
 
     iterations       executions of an innermost loop body
-    multiplications  each `*`, `/`, `//`, `%` and math function
+    multiplications  each `*`, `/`, `//`, `%` and math function, but not those on indices
     memory           elements that are stored, results included
     additions        each `+`, `-`, `max` and `min`
     transcendentals  calls of `exp`, `sqrt` and their kin, which are multiplications too
@@ -103,10 +113,10 @@ class PerformanceEstimate:
         return f"PerformanceEstimate({', '.join(counts)})"
 
     def __str__(self) -> str:
-        return display.as_text(self) if self.stages else repr(self)
+        return as_text(_HEADINGS, _rows(self), _notes(self)) if self.stages else repr(self)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self)
+        return as_html(_HEADINGS, _rows(self), _notes(self))
 
 
 class Part(NamedTuple):
@@ -128,6 +138,38 @@ def summarise(parts: Sequence[Part], peak: Peak) -> PerformanceEstimate:
     total = Part("total", Work.sum(part.work for part in parts), Count(exact=peak.exact))
     stages = tuple(part.estimate() for part in parts)
     return replace(total.estimate(), peak_bytes=greatest(peak.candidates()), stages=stages)
+
+
+def _rows(estimate: PerformanceEstimate) -> list[list[str]]:
+    """The costliest stages in their order, each fused group above its own, and then the total."""
+    stages = estimate.stages
+    costs = [typical(stage.iterations) + typical(stage.multiplications) for stage in stages]
+    costliest = sorted(range(len(stages)), key=lambda at: -costs[at])[:_MOST_ROWS]
+    group_of = {id(s): group for group in estimate.groups if group.stages[1:] for s in group.stages}
+    shown: list[tuple[str, PerformanceEstimate]] = []
+    previous = None
+    for stage in (stages[at] for at in sorted(costliest)):
+        group = group_of.get(id(stage))
+        if group is not None and group is not previous:
+            shown.append((group.name, group))
+        shown.append((stage.name if group is None else f"- {stage.name}", stage))
+        previous = group
+    shown.append((estimate.name, estimate))
+    return [[name, *(cell(row, line) for line in Work._fields)] for name, row in shown]
+
+
+def _notes(estimate: PerformanceEstimate) -> list[str]:
+    intensity = number(estimate.arithmetic_intensity)
+    notes = [f"peak bytes: {cell(estimate, 'peak_bytes')}", f"operations per byte: {intensity}"]
+    if estimate.upper_bounds:
+        notes.append("<= marks an upper bound.")
+    if len(estimate.stages) > _MOST_ROWS:
+        notes.append(f"The {_MOST_ROWS} costliest of {len(estimate.stages):,} stages are shown.")
+    return notes
+
+
+def cell(estimate: PerformanceEstimate, line: str, spell: Callable[[Figure], str] = number) -> str:
+    return ("<= " if line in estimate.upper_bounds else "") + spell(getattr(estimate, line))
 
 
 def _triple(other: Any) -> tuple[Figure, ...] | None:

@@ -72,7 +72,8 @@ class BenchmarkReport:
 
     def _times(self) -> Table:
         def cell(row: RaceRow, name: str) -> str:
-            return f"{1e3 * row.systems[name]['seconds']:.2f}" + " WRONG" * row.is_wrong(name)
+            time = f"{1e3 * row.systems[name]['seconds']:.2f}"
+            return f"{time} WRONG" if row.is_wrong(name) else time
 
         caption = "Milliseconds. A ratio is the fastest peer's time over tegrad's."
         table = self._by_system("Time per call", caption, cell)

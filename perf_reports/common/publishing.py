@@ -14,8 +14,6 @@ from lowering.runtime.compiler import Compiler
 from lowering.runtime.host import cpu_identity
 from perf_reports.common.errors import UsageError, printable
 
-_TABLE_COLUMNS = 10_000
-
 
 @contextlib.contextmanager
 def writing_to(path: Path, what: str = "--out") -> Iterator[None]:
@@ -61,13 +59,8 @@ def versions(packages: Iterable[str] = ()) -> str:
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """With names on the left and figures on the right. No cell is ever cut short."""
     from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
 
-    columns = (Column(h, justify="right" if at else "left") for at, h in enumerate(headings))
-    table = Table(
-        *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True
-    )
-    for row in rows:
-        table.add_row(*map(printable, row))
-    Console(width=_TABLE_COLUMNS, markup=False, emoji=False, highlight=False).print(table)
+    from lowering.cost import display
+
+    cells = ([*map(printable, row)] for row in rows)
+    display.print_table(headings, [cells], box=box.SIMPLE_HEAD, collapse_padding=True)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import lowering
 from lowering import PerformanceEstimate
-from lowering.cost.display import cell, number
+from lowering.cost.display import number
+from lowering.cost.estimate import cell
 from lowering.cost.performance import time_by_stage
 from lowering.cost.timing.model import StageTime
 from lowering.cost.work import Work
@@ -107,7 +108,8 @@ class Breakdown:
             if fused:
                 yield self._cells(group.counts.name, group, group.seconds)
             for row in group.members:
-                yield self._cells("- " * fused + row.counts.name, row, row.seconds)
+                name = f"- {row.counts.name}" if fused else row.counts.name
+                yield self._cells(name, row, row.seconds)
         blanks = [""] * (len(_COUNTS) + len(_BYTES) + 1)
         yield ["call overhead", *blanks, *self._time_cells(self.prediction.overhead), ""]
         yield self._cells("total", self.total, self.prediction.seconds)

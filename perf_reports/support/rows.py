@@ -14,7 +14,9 @@ LEGEND = {
 
 
 def cost_text(counts: tuple[object, ...] | None, is_bound: bool) -> str:
-    return "" if counts is None else "<= " * is_bound + str(counts)
+    if counts is None:
+        return ""
+    return f"<= {counts}" if is_bound else str(counts)
 
 
 @dataclass
@@ -44,9 +46,8 @@ class Row:
 
     @property
     def remarks(self) -> str:
-        return " ".join(
-            filter(None, ["Known failure." * self.known_failure, self.comment, self.cause])
-        )
+        mark = "Known failure." if self.known_failure else ""
+        return " ".join(filter(None, [mark, self.comment, self.cause]))
 
     def as_listed(self, case: Case, section: str) -> "Row":
         """With what the report file says of it. A severity names a failure, but never makes one."""

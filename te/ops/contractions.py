@@ -139,7 +139,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         raise ValueError(
             f"matmul takes no scalars, but got {a.name} {a.shape} and {b.name} {b.shape}."
         )
-    rows, columns = ["i"] * (a.ndim > 1), ["j"] * (b.ndim > 1)
+    rows = ["i"] if a.ndim > 1 else []
+    columns = ["j"] if b.ndim > 1 else []
     terms = [
         _Term(a, [*range(2 - a.ndim, 0), *rows, "k"]),
         _Term(b, [*range(2 - b.ndim, 0), "k", *columns]),

@@ -103,7 +103,7 @@ class Window(NamedTuple):
     @property
     def overhang(self) -> Size:
         """As much padding after the end as any window can need."""
-        return as_size(self.after + (self.stride - 1) * bool(self.ceil_mode))
+        return as_size(self.after + self.stride - 1 if self.ceil_mode else self.after)
 
     def tap(self, position: Any, offset: Any) -> Any:
         """Where a window reads, counted from the start of the padding."""

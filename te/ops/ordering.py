@@ -129,7 +129,7 @@ def _quantile(x: Tensor, q: Tensor, axis: Axes, method: str, keepdims: bool, nam
         place = _rank(q[index[:-1]], count, method)
         return te.if_then_else(index[-1] == 0, te.floor(place), te.ceil(place)).astype("int64")
 
-    ranks = compute((*q.shape, 1 + interpolates), rank, "ranks")
+    ranks = compute((*q.shape, 2 if interpolates else 1), rank, "ranks")
     results, parameters = [(ranks.shape, "int64")], [count, product(ranks.shape)]
     (positions,) = call_routine("select_ranks", [lines], batch_rank, results, parameters, [ranks])
 

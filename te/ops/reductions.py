@@ -146,7 +146,7 @@ def mean(
 def _first_best(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     lines, at = along(x, axis)
     best = reduced(lines, at, keepdims, name, lambda i, loops: getattr(te, name)(lines[i], loops))
-    return best if axis is not None else reshaped(best, [1] * (x.ndim * bool(keepdims)), name)
+    return best if axis is not None else reshaped(best, [1] * x.ndim if keepdims else [], name)
 
 
 @operator

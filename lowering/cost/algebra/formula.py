@@ -215,7 +215,7 @@ def floor(top: Formula, bottom: Formula | int) -> Formula:
     if step <= 0:
         return floor(-top, -step) if step else ZERO
     half = (step - 1) // 2
-    whole = Formula.collect((m, (c + half * bool(m)) // step) for m, c in top.terms.items())
+    whole = Formula.collect((m, (c + half if m else c) // step) for m, c in top.terms.items())
     rest = top - whole * step
     if rest.constant is not None:
         return whole

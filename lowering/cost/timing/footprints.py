@@ -46,7 +46,9 @@ class Stream:
             (loop for loop in loops if loop[0] and loop[1] > 1), reverse=True
         ):
             # An offset that the loop reaches anyway, as in a stencil, only makes it longer.
-            steps = {offset: offset // stride * (offset < stride * count) for offset in offsets}
+            steps = {
+                offset: offset // stride if offset < stride * count else 0 for offset in offsets
+            }
             offsets = {offset - stride * step for offset, step in steps.items()}
             moves.append((stride, count + max(steps.values())))
         run, pieces, reach = float(item), 1.0, max(offsets) + item

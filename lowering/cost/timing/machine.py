@@ -174,7 +174,7 @@ class _Calibration:
 def _curves(best: Mapping[Any, float], threads: int) -> dict[str, list[float]]:
     """No cache is faster than a smaller one, and starting threads is counted apart."""
     whole, mixed = (
-        np.maximum(times - best["fork"] * (threads > 1), times / 4) / WORKING_SET_BYTES
+        np.maximum(times - (best["fork"] if threads > 1 else 0), times / 4) / WORKING_SET_BYTES
         for times in np.array(
             [[best[p, n, threads] for n in WORKING_SET_BYTES] for p in _PATTERNS[:2]]
         )

@@ -19,12 +19,10 @@ from te.core.dtypes import ITEM_SIZE
 from te.index.domains import ASSUMED_DATA_LOOP_STEPS
 from te.ir.tensor import Tensor
 
-_MOST_KEPT_BYTES = (
-    2 * FRESH_BYTES
-)  # of smaller arrays, past which malloc gives back their pages too
+_MOST_KEPT_BYTES = 2 * FRESH_BYTES  # of smaller arrays, past which malloc frees their pages too
 _ROUTINE_STEP_CYCLES = 0.5  # for each step of a routine's bound, of which few are made
 _ALLOCATION_CYCLES = 300
-_UNBOUNDED_TRIPS = 2**31 - 1  # trips, from which only its dtype limits a loop
+_UNBOUNDED_TRIPS = 2**31 - 1  # from which only its dtype limits a loop
 
 
 class StageTime(NamedTuple):
