@@ -40,9 +40,9 @@ from te.index.simplify import (
 from te.ir.stages import Write
 from te.transforms.heuristics import work
 
-_LEAST_COVERAGE = 1 / 4  # of its tensor; many smaller slices would each cost a whole pass
-_MOST_OVERHEAD = 3
-_MOST_DIVISIONS = 32
+_MIN_COVERED_FRACTION = 1 / 4  # of its tensor; many smaller slices would each cost a whole pass
+_MAX_WORK_RATIO = 3
+_MAX_DIVISIONS = 32
 
 
 class _DeclinedError(Exception):
@@ -52,7 +52,7 @@ class _DeclinedError(Exception):
 def gather(write: Write, targets: tuple[Node, ...]) -> Cotangent | None:
     """What `write` adds to the element at `targets`, if that can be had at about the same cost."""
     elements = estimated_points(targets)
-    if estimated_points(write.axes) < _LEAST_COVERAGE * elements:
+    if estimated_points(write.axes) < _MIN_COVERED_FRACTION * elements:
         return None
     try:
         domain = _System(_equations(write, targets)).solved()
@@ -84,10 +84,10 @@ def _equations(write: Write, targets: tuple[Node, ...]) -> Domain:
 
 
 def _costs_more(inverse: Write, write: Write, elements: int) -> bool:
-    if estimated_points(inverse.axes) > _MOST_OVERHEAD * estimated_points(write.axes) + elements:
+    if estimated_points(inverse.axes) > _MAX_WORK_RATIO * estimated_points(write.axes) + elements:
         return True
     spare = elements * (2 + len(conjuncts(inverse.guard)))
-    return work([inverse]) > _MOST_OVERHEAD * work([write]) + spare
+    return work([inverse]) > _MAX_WORK_RATIO * work([write]) + spare
 
 
 def _is_zero(poly: Poly) -> Node:
@@ -105,7 +105,7 @@ class _System:
 
     def solved(self) -> Domain:
         self._make_box()
-        for _ in range(_MOST_DIVISIONS):
+        for _ in range(_MAX_DIVISIONS):
             if not self._name_a_division():
                 break
         while equations := self.domain.values[1:]:

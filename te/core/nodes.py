@@ -11,7 +11,7 @@ import itertools
 import struct
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,11 +60,25 @@ class Node:
 
 Extent = int | Node
 
+_EXACT_TYPES = {"float64": float, "bool": bool}  # Python values that need no conversion
 _NO_VARIABLES: frozenset[Node] = frozenset()
 # Keys hold ids, not objects: a recurrence's tensor and its loads form a cycle that must stay
 # collectable. A live node keeps alive everything that its key names.
-_interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
+_interned: dict[Any, _Entry] = {}
 _interning = threading.RLock()
+
+
+class _Entry(weakref.ref[Node]):
+    """A WeakValueDictionary does the same, but its lookups took a third of `make`."""
+
+    __slots__ = ("key",)
+    key: Any
+
+
+def _forget(entry: _Entry, table: dict[Any, _Entry] = _interned, lock: Any = _interning) -> None:
+    with lock:  # the defaults outlive this module's globals at exit
+        if table.get(entry.key) is entry:
+            del table[entry.key]
 
 
 def make(op: str, args: tuple[Node, ...], dtype: str, data: Any = None) -> Node:
@@ -74,8 +88,8 @@ def make(op: str, args: tuple[Node, ...], dtype: str, data: Any = None) -> Node:
     else:
         tag = id(data) if op == "load" else data
     key = (op, dtype, tag, *map(id, args))
-    node = _interned.get(key)
-    if node is not None:
+    entry = _interned.get(key)
+    if entry is not None and (node := entry()) is not None:
         return node
     node = Node()
     node.op, node.args, node.dtype, node.data, node.cache = op, args, dtype, data, {}
@@ -88,14 +102,20 @@ def make(op: str, args: tuple[Node, ...], dtype: str, data: Any = None) -> Node:
     elif op == "reduce":
         free = free.difference(bound_variables(node))
     node.free = free
+    fresh = _Entry(node, _forget)
+    fresh.key = key
     with _interning:
-        return _interned.setdefault(key, node)
+        entry = _interned.get(key)
+        if entry is not None and (rival := entry()) is not None:
+            return rival
+        _interned[key] = fresh
+    return node
 
 
 def const(value: Any, dtype: str = dtypes.INDEX) -> Node:
     if dtype == dtypes.INDEX and type(value) is int:
         value = (value + 2**63) % 2**64 - 2**63
-    else:
+    elif type(value) is not _EXACT_TYPES.get(dtype):
         with np.errstate(all="ignore"):
             value = np.asarray(value).astype(dtype).item()
     return make("const", (), dtype, value)
@@ -143,30 +163,41 @@ def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> 
     """Each node once, after its arguments. One that `enter` rejects is listed as a leaf."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            if node.args and (enter is None or enter(node)):
-                stack.append((node, True))
-                stack.extend([(arg, False) for arg in node.args[::-1] if arg not in seen])
-            else:
+    parents: list[tuple[Node, Iterator[Node]]] = []
+    pending = iter(roots)
+    while True:
+        for node in pending:
+            if node not in seen:
+                seen.add(node)
+                if node.args and (enter is None or enter(node)):
+                    parents.append((node, pending))
+                    pending = iter(node.args)
+                    break
                 order.append(node)
-    return order
+        else:
+            if not parents:
+                return order
+            node, pending = parents.pop()
+            order.append(node)
 
 
 def analyse(
     root: Node, name: str, rule: Callable[[Node], Any], enter: Callable[[Node], bool] | None = None
 ) -> Any:
     """`rule(root)`, cached under `name`. Arguments go first, so that rules never recurse deeply."""
-    if name not in root.cache:
-        for node in walk([root], lambda n: name not in n.cache and (enter is None or enter(n))):
-            if name not in node.cache:
-                node.cache[name] = rule(node)
-    return root.cache[name]
+    cache = root.cache
+    if name in cache:
+        return cache[name]
+    for arg in root.args:
+        if name not in arg.cache:
+            break
+    else:
+        cache[name] = result = rule(root)
+        return result
+    for node in walk([root], lambda n: name not in n.cache and (enter is None or enter(n))):
+        if name not in node.cache:
+            node.cache[name] = rule(node)
+    return cache[name]
 
 
 def height(root: Node) -> int:
@@ -192,19 +223,26 @@ def rewrite(
     Where `stop(old node)` returns a node, that is the result and the arguments are not visited.
     """
     done: dict[Node, Node] = {}
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            done[node] = rule(node, tuple([done[arg] for arg in node.args]))
-        elif node not in done:
-            replacement = stop(node) if stop else None
-            if replacement is not None:
+    result_of = done.__getitem__
+    parents: list[tuple[Node, Iterator[Node]]] = []
+    pending = iter(roots)
+    while True:
+        for node in pending:
+            if node in done:
+                continue
+            if stop is not None and (replacement := stop(node)) is not None:
                 done[node] = replacement
+            elif node.args:
+                parents.append((node, pending))
+                pending = iter(node.args)
+                break
             else:
-                stack.append((node, True))
-                stack.extend([(arg, False) for arg in node.args[::-1] if arg not in done])
-    return [done[root] for root in roots]
+                done[node] = rule(node, ())
+        else:
+            if not parents:
+                return list(map(result_of, roots))
+            node, pending = parents.pop()
+            done[node] = rule(node, tuple(map(result_of, node.args)))
 
 
 def substitute(roots: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
@@ -239,6 +277,9 @@ def loads(roots: Iterable[Node]) -> list[Node]:
 
 def reads_data(node: Node) -> bool:
     """Whether the value depends on tensor elements, other than through a variable's bounds."""
+    known: bool | None = node.cache.get("reads_data")
+    if known is not None:
+        return known
 
     def rule(n: Node) -> bool:
         return n.op in ("load", "reduce") or (

@@ -162,7 +162,7 @@ def hull(axis: Node, over: Collection[Node]) -> tuple[Node, Node] | None:
 
 
 def estimated(extent: Extent) -> int:
-    """A typical value: unknown sizes are NOMINAL_SIZE, and variables in mid-range."""
+    """A typical value: unknown sizes are ASSUMED_SIZE, and variables in mid-range."""
     node = as_node(extent)
     if node.op == "const":
         return int(node.data)
@@ -187,13 +187,19 @@ def has_data_bounds(axis: Node) -> bool:
 
 
 def estimated_length(axis: Node) -> int:
-    if any(map(reads_data, axis.args)):
-        return ASSUMED_DATA_LOOP_STEPS
-    return max(estimated(axis.args[1]) - estimated(axis.args[0]), int(bool(axis.free - {axis})))
+    steps: int | None = axis.cache.get("estimated_length")
+    if steps is None:
+        lo, hi = axis.args
+        if reads_data(lo) or reads_data(hi):
+            steps = ASSUMED_DATA_LOOP_STEPS
+        else:
+            steps = max(estimated(hi) - estimated(lo), int(len(axis.free) > 1))
+        axis.cache["estimated_length"] = steps
+    return steps
 
 
 def estimated_points(axes: Sequence[Node]) -> int:
-    return math.prod(estimated_length(axis) for axis in axes)
+    return math.prod(map(estimated_length, axes))
 
 
 def used_axes(axes: Sequence[Node], roots: Sequence[Node]) -> list[Node]:

@@ -15,9 +15,9 @@ _Factor = TypeVar("_Factor")
 Monomial = tuple[Node, ...]
 
 _RING_OPS = ("add", "sub", "neg", "mul")
-_MOST_TERMS = 64  # of a product, past which it stays an atom
-_MOST_FACTORS = 12
-_TALLEST_SPELLED = 40
+_MAX_TERMS = 64  # of a product, past which it stays an atom
+_MAX_FACTORS = 12
+_MAX_SPELLED_HEIGHT = 40
 
 
 def atom_order(atom: Node) -> tuple[Any, ...]:
@@ -25,7 +25,7 @@ def atom_order(atom: Node) -> tuple[Any, ...]:
     if "order" not in atom.cache:
         depths = ((len(v.free), v.data.role == "reduce", v.data.serial) for v in atom.free)
         depth = max(depths, default=(0, False, -1))
-        if height(atom) > _TALLEST_SPELLED:  # spelling each link of a chain would be quadratic
+        if height(atom) > _MAX_SPELLED_HEIGHT:  # spelling each link of a chain would be quadratic
             atom.cache["order"] = (depth, math.inf, height(atom), next_serial())
         else:
             parts = walk([atom], lambda node: node.op != "var")
@@ -47,19 +47,18 @@ def _term_order(monomial: Monomial) -> list[Any]:
 class Poly:
     """An immutable sum of integer multiples of monomials."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_range", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+        self._range: Range | None = None
 
     @staticmethod
     def of(value: Node | Poly | int) -> Poly:
-        if isinstance(value, Poly):
-            return value
-        if isinstance(value, int):
-            return Poly({(): value} if value else {})
-        result: Poly = analyse(value, "poly", _expand, _is_ring_op)
-        return result
+        if isinstance(value, Node):
+            result: Poly = value.cache.get("poly") or analyse(value, "poly", _expand, _is_ring_op)
+            return result
+        return value if isinstance(value, Poly) else Poly({(): value} if value else {})
 
     @staticmethod
     def total(parts: Iterable[tuple[Monomial, int]]) -> Poly:
@@ -69,19 +68,33 @@ class Poly:
         return Poly({monomial: c for monomial, c in terms.items() if c})
 
     def __add__(self, other: Node | Poly | int) -> Poly:
-        return Poly.total([*self.terms.items(), *Poly.of(other).terms.items()])
+        return self._plus(other, 1)
+
+    def _plus(self, other: Node | Poly | int, sign: int) -> Poly:
+        added = {(): other} if isinstance(other, int) else Poly.of(other).terms
+        terms = self.terms.copy()
+        for monomial, c in added.items():
+            if total := terms.get(monomial, 0) + sign * c:
+                terms[monomial] = total
+            else:
+                terms.pop(monomial, None)
+        return Poly(terms)
 
     def __neg__(self) -> Poly:
         return Poly({monomial: -c for monomial, c in self.terms.items()})
 
     def __sub__(self, other: Node | Poly | int) -> Poly:
-        return self + -Poly.of(other)
+        return self._plus(other, -1)
 
     def __mul__(self, other: Node | Poly | int) -> Poly:
+        other = Poly.of(other)
+        for poly, scale in ((self, other.terms), (other, self.terms)):
+            if len(scale) == 1 and (factor := scale.get(())):
+                return Poly({monomial: c * factor for monomial, c in poly.terms.items()})
         return Poly.total(
             (tuple(sorted(a + b, key=atom_order)) if a and b else a + b, c * d)
             for a, c in self.terms.items()
-            for b, d in Poly.of(other).terms.items()
+            for b, d in other.terms.items()
         )
 
     def __eq__(self, other: object) -> bool:
@@ -103,7 +116,7 @@ class Poly:
         return frozenset().union(*(atom.free for monomial in self.terms for atom in monomial))
 
     def atoms(self) -> list[Node]:
-        return sorted(dict.fromkeys(atom for term in self.terms for atom in term), key=atom_order)
+        return sorted({atom: None for term in self.terms for atom in term}, key=atom_order)
 
     def split(self, atom: Node) -> tuple[Poly, Poly]:
         """(a, b) such that this is `a * atom + b`, with no factor `atom` left in b."""
@@ -123,9 +136,12 @@ class Poly:
 
     def divide(self, divisor: Poly) -> tuple[Poly, Poly]:
         """(q, r) such that this is `q * divisor + r`, by long division of whole terms."""
+        if number := divisor.constant:
+            exact = {monomial: c // number for monomial, c in self.terms.items() if c % number == 0}
+            return Poly(exact), Poly({m: c for m, c in self.terms.items() if m not in exact})
         lead = max(divisor.terms, key=lambda monomial: (len(monomial), _term_order(monomial)))
         quotient, rest = Poly({}), self
-        for _ in range(_MOST_TERMS):
+        for _ in range(_MAX_TERMS):
             fits = (
                 (cofactor, c // divisor.terms[lead])
                 for monomial, c in rest.terms.items()
@@ -139,15 +155,21 @@ class Poly:
         return quotient, rest
 
     def range(self) -> Range:
+        if self._range is not None:
+            return self._range
         least = most = 0
         for monomial, c in self.terms.items():
             lo = hi = c
             for atom in monomial:
                 a, b = value_range(atom)
-                corners = (lo * a, lo * b, hi * a, hi * b)
-                lo, hi = min(corners), max(corners)
+                if lo == hi:
+                    lo, hi = (lo * a, lo * b) if lo * a <= lo * b else (lo * b, lo * a)
+                else:
+                    corners = (lo * a, lo * b, hi * a, hi * b)
+                    lo, hi = min(corners), max(corners)
             least, most = least + lo, most + hi
-        return least, most
+        self._range = least, most
+        return self._range
 
     def content(self) -> int:
         """The greatest common divisor of the coefficients, the constant term apart."""
@@ -205,11 +227,13 @@ def _expand(node: Node) -> Poly:
         left: Poly = node.args[0].cache["poly"]
         right: Poly = node.args[-1].cache["poly"]
         if node.op != "mul":
-            result = left + (right if node.op == "add" else -right) if node.args[1:] else -left
-            if len(result.terms) <= _MOST_TERMS:
+            result = (
+                -left if node.op == "neg" else left + right if node.op == "add" else left - right
+            )
+            if len(result.terms) <= _MAX_TERMS:
                 return result
-        elif len(left.terms) * len(right.terms) <= _MOST_TERMS:
+        elif len(left.terms) * len(right.terms) <= _MAX_TERMS:
             result = left * right
-            if all(len(monomial) <= _MOST_FACTORS for monomial in result.terms):
+            if all(len(monomial) <= _MAX_FACTORS for monomial in result.terms):
                 return result
     return Poly({(node,): 1})

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from te.core import dtypes
 from te.core.nodes import Node, in_order
 from te.core.primitives import conjuncts
-from te.index.polynomial import Poly
+from te.index.polynomial import Poly, atom_order
 from te.index.ranges import value_range
 
-_MOST_STEPS = 120
+_MAX_PROOF_STEPS = 120
 
 Facts = tuple[Poly, ...]  # each is known to be >= 0
 Value = Node | Poly | int
@@ -23,7 +23,18 @@ Value = Node | Poly | int
 
 def proves(goal: Value, facts: Sequence[Poly] = ()) -> bool:
     """Whether `goal >= 0` follows from the variables' bounds and `facts`."""
-    return _Search().holds(Poly.of(goal), tuple(facts))
+    goal, facts = Poly.of(goal), tuple(facts)
+    least, most = goal.range()
+    if least >= 0 or (most < 0 and not facts) or not any(goal.terms):
+        return least >= 0
+    # Answers are kept on the innermost atom, and go when it does. A size outlives its programs.
+    atoms = [atom for poly in (goal, *facts) for monomial in poly.terms for atom in monomial]
+    holder = max(atoms, key=atom_order)
+    answers: dict[Facts, bool] = holder.cache.setdefault("proofs", {}) if holder.free else {}
+    answer = answers.get(key := (goal, *facts))
+    if answer is None:
+        answer = answers[key] = _Search().holds(goal, facts)
+    return answer
 
 
 def at_most(small: Value, large: Value, facts: Sequence[Poly] = ()) -> bool:
@@ -41,15 +52,20 @@ def within(value: Value, extent: Value, facts: Sequence[Poly] = ()) -> bool:
 
 def nonempty(variables: Iterable[Node]) -> list[Poly]:
     """What is known wherever these variables have a value."""
-    facts = []
-    for var in in_order(variables):
-        length = Poly.of(var.args[1]) - var.args[0]
-        if length.constant is not None:
-            continue
+    return [fact for var in in_order(variables) for fact in _nonempty(var)]
+
+
+def _nonempty(var: Node) -> list[Poly]:
+    facts: list[Poly] | None = var.cache.get("nonempty")
+    if facts is not None:
+        return facts
+    facts, length = [], Poly.of(var.args[1]) - var.args[0]
+    if length.constant is None:
         facts.append(length - 1)
         (monomial, coefficient), *others = length.terms.items()
         if not others and coefficient > 0 and all(value_range(a)[0] >= 0 for a in monomial):
             facts += [Poly.of(atom) - 1 for atom in monomial if Poly.of(atom) != length]
+    var.cache["nonempty"] = facts
     return facts
 
 
@@ -84,7 +100,7 @@ class _Search:
         self.steps += 1
         if least >= 0 or (most < 0 and not facts) or not any(goal.terms):
             return least >= 0
-        if self.steps > _MOST_STEPS:
+        if self.steps > _MAX_PROOF_STEPS:
             return False
         if any((goal - fact).range()[0] >= 0 for fact in facts):
             return True
@@ -114,7 +130,7 @@ class _Search:
                 yield [(scaled + (abs(step) - 1), others)]
         plain = atom.dtype == dtypes.INDEX
         if atom.op == "var":
-            yield [at(atom.args[0] if rising else Poly.of(atom.args[1]) - 1, nonempty([atom]))]
+            yield [at(atom.args[0] if rising else Poly.of(atom.args[1]) - 1, _nonempty(atom))]
             return
         if plain and atom.op in ("min", "max"):
             cases = [at(arg) for arg in atom.args]

@@ -5,14 +5,14 @@ from te.core.nodes import Node, analyse, reads_data
 
 MAX_SIZE = 2**40  # a size that is known only at call time; kernels refuse more
 _MAX_EXTENT = 2**52  # a product of such sizes, as far as it can describe memory
-_MOST_SUMMANDS = 16  # of such products, in an index that is multiplied by one more size
+_MAX_SUMMANDS = 16  # of such products, in an index that is multiplied by one more size
 
 Range = tuple[int, int]
 
 
 def value_range(node: Node) -> Range:
     """The least and greatest value of an integer or boolean expression."""
-    result: Range = analyse(node, "range", _range, _has_integer_operands)
+    result: Range = node.cache.get("range") or analyse(node, "range", _range, _has_integer_operands)
     return result
 
 
@@ -42,7 +42,7 @@ def _range(node: Node) -> Range:
     lo, hi = _unwrapped(node, [arg.cache["range"] for arg in node.args]) or whole
     if node.op == "mul" and not reads_data(node) and any(map(_is_symbolic_size, node.args)):
         factor = max(min(map(abs, arg.cache["range"][1:])) for arg in node.args)
-        if factor <= _MOST_SUMMANDS * _MAX_EXTENT and not any(
+        if factor <= _MAX_SUMMANDS * _MAX_EXTENT and not any(
             arg.op == "const" for arg in node.args
         ):
             lo, hi = max(lo, -_MAX_EXTENT), min(hi, _MAX_EXTENT)

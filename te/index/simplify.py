@@ -24,12 +24,13 @@ from te.index.prover import (
 )
 from te.index.ranges import may_wrap
 
-_MOST_CONJUNCTS = 24  # past which they are no longer compared pair by pair
+_MAX_CONJUNCTS = 24  # past which they are no longer compared pair by pair
 _MAX_DIVISION_DEPTH = 4
 
 
 def simplify(node: Node) -> Node:
-    return simplify_all([node])[0]
+    simple: Node = node.cache.get("simple") or simplify_all([node])[0]
+    return simple
 
 
 def simplify_all(roots: Sequence[Node]) -> list[Node]:
@@ -223,7 +224,7 @@ def maximum(*values: Value) -> Node:
 def operands(op: str, node: Node) -> list[Node]:
     """The arguments of a chain of `op`, which is "min" or "max"."""
     found: list[Node] = []
-    while node.op == op and len(found) < _MOST_CONJUNCTS:
+    while node.op == op and len(found) < _MAX_CONJUNCTS:
         found.append(node.args[1])
         node = node.args[0]
     return [node, *found[::-1]]
@@ -299,8 +300,8 @@ def _negation(node: Node) -> Node:
 
 def _conjunction(node: Node) -> Node:
     """Drop the parts that others imply, and notice parts that exclude each other."""
-    if node.args[0].cache.get("conjuncts", 0) >= _MOST_CONJUNCTS:
-        node.cache["conjuncts"] = _MOST_CONJUNCTS
+    if node.args[0].cache.get("conjuncts", 0) >= _MAX_CONJUNCTS:
+        node.cache["conjuncts"] = _MAX_CONJUNCTS
         return node
     parts = conjuncts(node)
     slacks = {part: slack for part in parts if (slack := inequality(part)) is not None}

@@ -15,7 +15,7 @@ from te.ir.printer import show
 from te.ir.stages import Check
 from te.ir.tensor import Tensor
 
-_LONGEST_ASIDE = 40  # characters
+_MAX_ASIDE_CHARACTERS = 40
 # An integer's exponent must not be negative, which is checked as if it were an index of this.
 _EXPONENTS = Tensor(Check.EXPONENT, (2**63 - 1,), "int64")
 
@@ -41,7 +41,8 @@ class Access:
         """With long indices on the other axes left out."""
         texts = enumerate(map(show, self.index))
         parts = (
-            text if d == dimension or len(text) <= _LONGEST_ASIDE else "..." for d, text in texts
+            text if d == dimension or len(text) <= _MAX_ASIDE_CHARACTERS else "..."
+            for d, text in texts
         )
         return f"{self.tensor.name}[{', '.join(parts)}]"
 
