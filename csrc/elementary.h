@@ -34,7 +34,9 @@ POLYNOMIAL(erfc_polynomial, ERFC)
 #include "exponential.h"
 #include "logarithm.h"
 #include "libm.h"
+#if WANTED(TG_F64)
 #include "trigonometric.h"
+#endif
 
 #undef BY_WIDTH
 #undef TABLE

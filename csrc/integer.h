@@ -82,8 +82,12 @@ BY_LANE(power)
     TG_INLINE V TG_JOIN(TG_JOIN(tg_to_, TAG, _), SUFFIX(tag), )(TYPE(tag) x) { \
         return TRUNCATE(NAME(or_least, tag)(x, LEAST, BEYOND));         \
     }
+#if WANTED(TG_F32)
 CAST_FROM(f32)
+#endif
+#if WANTED(TG_F64)
 CAST_FROM(f64)
+#endif
 #undef LEAST
 #undef BEYOND
 #undef TRUNCATE

@@ -58,7 +58,7 @@ TG_FUNCTION V FN(logaddexp)(V a, V b) {
     return FN(max)(a, b) + FN(log1p)(FN(exp_decay)(gap));
 }
 
-#if BITS == 32
+#if BITS == 32 && WANTED(TG_F64)
 /* exp(y log|x|) in f64, which has the spare bits that a large product needs. */
 TG_FUNCTION V FN(power)(V x, V y) {
     V size = FN(abs)(x);

@@ -25,7 +25,7 @@ typedef union {
 
 /* Piece i of a V or of an I, a statement for each i, and a function body that returns the vector
  * of such pieces. Most vectors are one piece, and a loop and a union at each of their thousands of
- * inlined calls would double the time to compile. */
+ * inlined calls would slow the compiler. */
 #if PIECES == 1
 #define PIECE(x) (x)
 #define MASK_PIECE(x) (x)

@@ -35,6 +35,26 @@
 #define TG_MATH TG_INLINE
 #endif
 
+/* Parsing the templates is most of a small kernel's compile, so a kernel names the types whose
+ * functions it calls. Each vector type must be among the scalar ones too. */
+#define TG_F16 0x001 /* with TG_F32, TG_F64 and TG_U32 */
+#define TG_F32 0x002 /* power, sin, cos and tan come only with TG_F64 */
+#define TG_F64 0x004
+#define TG_I8 0x008
+#define TG_I16 0x010
+#define TG_I32 0x020 /* and the functions on masks */
+#define TG_I64 0x040
+#define TG_U8 0x080
+#define TG_U16 0x100
+#define TG_U32 0x200
+#define TG_U64 0x400
+#ifndef TG_SCALAR_TYPES
+#define TG_SCALAR_TYPES (~0)
+#endif
+#ifndef TG_VECTOR_TYPES
+#define TG_VECTOR_TYPES TG_SCALAR_TYPES
+#endif
+
 /* A loop over lanes or registers, which must vanish for its vectors to stay in registers. */
 #ifdef __clang__
 #define TG_UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)

@@ -9,6 +9,7 @@ import pytest
 import lowering
 import te
 from lowering.backends.c import abi, emit_c, emit_source
+from lowering.backends.c.includes import includes
 from lowering.backends.c.text import identifier
 from lowering.pipeline import lower_for
 from lowering.runtime.compiler import Compiler, compile_library, header_directory
@@ -140,3 +141,19 @@ def test_checks_that_share_a_function_keep_their_own_messages():
     for wrong in "abc":
         with pytest.raises(IndexError, match=rf"x\[{wrong}\[i\]\], which reaches 7 at i=1"):
             kernel([0, 0, 0, 0], *([0, 7 if name == wrong else 0] for name in "abc"))
+
+
+@pytest.mark.parametrize("flags", [["-march=native"], []])
+def test_each_function_comes_with_just_the_types_that_its_call_asks_for(flags):
+    """Without FMA or F16C, which the default target lacks, the templates lean on other types."""
+    calls = ["tg_exp_f32", "tg_sin_f32", "tg_power_f32", "tg_tan_f64", "tg_to_half_f32"]
+    calls += ["tg_to_u8_f32", "tg_to_i64_f64", "tg_power_u16", "tg_min_i8"]
+    for name in (*calls, "tg_lanes_below_i32"):
+        used = [f"{name}x8", name] if name in calls else [f"{name}x8"]
+        source = includes(f"{name}x8(", [8], False) + "\n"
+        source += "".join(f"int size{k} = sizeof &{function};" for k, function in enumerate(used))
+        command = [*Compiler.find().command, *flags, f"-I{header_directory()}", "-fsyntax-only"]
+        command += ["-Werror", "-Wno-psabi", "-x", "c", "-"]
+        done = subprocess.run(command, input=source, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+    assert "TG_SCALAR_TYPES (TG_F32)" in includes("tg_exp_f32x8(", [8], False)

@@ -1,11 +1,11 @@
 """A kernel's C: a function for each distinct nest and threaded loop, and the entry point."""
 
-import re
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from lowering.backends.c.abi import ENTRY
 from lowering.backends.c.expressions import UNARY, Expressions, place_of
+from lowering.backends.c.includes import includes
 from lowering.backends.c.source import Function, Source
 from lowering.backends.c.statements import Line, Statements, indented, without_unused
 from lowering.backends.c.streams import overlapping
@@ -14,13 +14,9 @@ from lowering.backends.c.text import comment, identifier, stored_type, tag
 from lowering.ir import loops
 from lowering.ir.loops import Call, For, Program, StageBody, Statement, descendants, tensors_in
 from te.core.nodes import TRUE, Label, Node, size
-from te.core.primitives import PRIMITIVES
 from te.index.simplify import maximum
 from te.ir.printer import Names
 from te.ir.tensor import Tensor
-
-_MAX_INLINED_MATH_CALLS = 256  # past which the C compiler takes time out of all proportion
-_CALL = re.compile(r"\btg_(\w+)_([fiu]\d+)(?:x\d+)?\(")  # gives an operation and a type of csrc/
 
 
 def emit_c(program: Program) -> str:
@@ -79,20 +75,9 @@ class _Entry(Statements):
             epilogue.insert(0, f"tg_release(held, {len(self._slots)});")
         label = "done:\n" if self._can_fail else ""
         entry = f"{ENTRY} {{\n{_block(prologue + body)}\n{label}{_block(epilogue)}\n}}\n"
-        return Source(self._includes(entry), self._functions, entry)
-
-    def _includes(self, entry: str) -> str:
-        calls = _CALL.findall("".join([entry, *(function.body for function in self._functions)]))
-        primitives = [PRIMITIVES[op] for op, _ in calls if op in PRIMITIVES]
-        lines = []
-        if sum(p.counts_as == "transcendental" for p in primitives) > _MAX_INLINED_MATH_CALLS:
-            lines.append("#define TG_CALL_MATH")
-        lines.append('#include "tegrad.h"')
-        for lanes in sorted(self._widths - {1}):
-            lines += [f"#define TG_LANES {lanes}", '#include "vector.h"']
-        if self._calls_routines:
-            lines.append('#include "routines.h"')
-        return "\n".join(lines)
+        code = "".join([entry, *(function.body for function in self._functions)])
+        headers = includes(code, self._widths - {1}, self._calls_routines)
+        return Source(headers, self._functions, entry)
 
     def statement(self, statement: Statement) -> list[Line]:
         match statement:
