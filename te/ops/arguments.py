@@ -31,11 +31,6 @@ _OTHER_SPELLINGS = {
     "scale_factor": "scale",
     "method": "mode",
 }
-# PyTorch has these names too, with other results. A call that says dim= may expect those.
-_UNLIKE_PYTORCH = {
-    "split": "takes the number of parts or the positions of the cuts, and not the parts' sizes",
-    "median": "averages the middle two, where PyTorch takes the lower (method='lower' in quantile)",
-}
 
 
 def operator(function: Function) -> Function:
@@ -46,6 +41,11 @@ def operator(function: Function) -> Function:
     parameters = inspect.signature(function).parameters
     positional = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     tensors = {name for name, p in parameters.items() if p.annotation in (Tensor, Tensor | None)}
+    aliases = [
+        (alias, name)
+        for alias, name in _OTHER_SPELLINGS.items()
+        if name in parameters and alias not in parameters
+    ]
 
     def converted(name: str, value: Any) -> Any:
         kind = parameters[name].annotation if name in parameters else None
@@ -60,13 +60,8 @@ def operator(function: Function) -> Function:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if "dim" in kwargs and function.__name__ in _UNLIKE_PYTORCH:
-            raise TypeError(
-                f"ops.{function.__name__} is NumPy's, which {_UNLIKE_PYTORCH[function.__name__]}. "
-                "If that is what you mean, write axis= for dim=."
-            )
-        for alias, name in _OTHER_SPELLINGS.items():
-            if alias in kwargs and name in parameters and name not in kwargs:
+        for alias, name in aliases:
+            if alias in kwargs and name not in kwargs:
                 kwargs[name] = kwargs.pop(alias)
         args = (*map(converted, positional, args), *args[len(positional) :])
         kwargs = {key: converted(key, value) for key, value in kwargs.items()}

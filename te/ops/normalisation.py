@@ -1,5 +1,6 @@
 """Normalisation and biases."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -165,7 +166,21 @@ def l2_normalize(x: Tensor, eps: float = 1e-12, axis: Axes = None) -> Tensor:
             "an axis. Pass axis= by name, and eps as a float."
         )
     x, axes, floor = as_float(x), axes_of(x, axis), as_number(eps, "The eps of l2_normalize")
-    scale = reduced(
-        x, axes, False, "scale", lambda i, r: te.rsqrt(te.max(te.sum(x[i] * x[i], r), floor))
+
+    def shrinking(i: Index, loops: list[Any]) -> Any:
+        """A factor that keeps the squares in range. It cancels, and so has no gradient."""
+        peak = te.max(te.abs(x[i]), axis=loops)
+        return te.stop_gradient(te.if_then_else((peak > 1) & (peak < math.inf), 1 / peak, 1))
+
+    factor = reduced(x, axes, False, "factor", shrinking)
+
+    def inverse_length(i: Index, loops: list[Any]) -> Any:
+        own = factor[without(i, axes)]
+        return te.rsqrt(te.max(te.sum((x[i] * own) ** 2, loops), floor * own * own))
+
+    scale = reduced(x, axes, False, "scale", inverse_length)
+    return compute(
+        x.shape,
+        lambda *i: x[i] * factor[without(i, axes)] * scale[without(i, axes)],
+        "l2_normalize",
     )
-    return compute(x.shape, lambda *i: x[i] * scale[without(i, axes)], "l2_normalize")

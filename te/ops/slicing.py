@@ -108,10 +108,20 @@ def slice_like(x: Tensor, like: Tensor, axes: Axes = None) -> Tensor:
 
 
 @operator
-def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> tuple[Tensor, ...]:
-    """x cut along an axis, into a number of equal parts or at the given positions."""
-    axis = axis_of(x, axis)
+def split(
+    x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0, *, dim: int | None = None
+) -> tuple[Tensor, ...]:
+    """x cut along an axis, into a number of equal parts or at the given positions.
+
+    PyTorch's takes the sizes of the parts, so its keyword `dim` is refused where the two differ.
+    """
+    axis = axis_of(x, axis if dim is None else dim)
     extent, cuts = x.shape[axis], as_list(indices_or_sections)
+    if dim is not None and (is_sequence(indices_or_sections) or cuts[0] ** 2 != extent):
+        raise TypeError(
+            "ops.split is NumPy's, which takes the number of parts or the positions of the cuts, "
+            "and not the parts' sizes. If that is what you mean, write axis= for dim=."
+        )
     if not is_sequence(indices_or_sections):
         count = as_integer(indices_or_sections, "The number of sections of split", least=1)
         if (length := exact_quotient(extent, count)) is None:

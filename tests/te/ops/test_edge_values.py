@@ -101,6 +101,14 @@ def test_resizing_to_the_same_size_spreads_no_infinity():
     assert_array_equal(run(lambda x: ops.resize(x, 2), x), x)
 
 
+def test_l2_normalize_of_values_whose_squares_overflow():
+    x = np.float32([[3e30, -4e30], [3e38, 0], [0, 0]])
+    assert_close(
+        run(lambda x: ops.l2_normalize(x, axis=1), x), np.float32([[0.6, -0.8], [1, 0], [0, 0]])
+    )
+    assert_allclose(gradient(ops.l2_normalize, x[0]), [2.24e-31, 1.68e-31], 1e-5)
+
+
 def test_rounding_keeps_huge_values_and_long_integers():
     x = np.float32([3e38, -INF, 0.126])
     assert_array_equal(run(lambda x: ops.round(x, 2), x), np.float32([3e38, -INF, 0.13]))
@@ -127,7 +135,6 @@ MISTAKEN = {
     "must be a fixed integer, but is True": lambda x: ops.sum(x, True),
     "take a power or an axis": lambda x: ops.l2_normalize(x, 2, 1),
     "not the parts' sizes": lambda x: ops.split(x, 1, dim=1),
-    "averages the middle two": lambda x: ops.median(x, dim=1),
     "eps of layer_norm must be a number": lambda x: ops.layer_norm(x, 4, None, None, False),
 }
 
