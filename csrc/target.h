@@ -28,6 +28,13 @@
 #define TG_APART static __attribute__((noinline, unused))
 #define TG_SHARED __attribute__((visibility("hidden"))) /* among the files of one kernel */
 
+/* For a long function that only calls others, one after another. */
+#ifdef __clang__
+#define TG_UNOPTIMISED __attribute__((noinline, optnone))
+#else
+#define TG_UNOPTIMISED __attribute__((optimize("O0")))
+#endif
+
 /* A kernel with very many calls defines TG_CALL_MATH: inlining them all would take minutes. */
 #ifdef TG_CALL_MATH
 #define TG_MATH TG_APART

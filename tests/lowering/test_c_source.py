@@ -1,6 +1,7 @@
 """Generated C is readable, and no name that a user gives can break it."""
 
 import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -157,3 +158,15 @@ def test_each_function_comes_with_just_the_types_that_its_call_asks_for(flags):
         done = subprocess.run(command, input=source, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
     assert "TG_SCALAR_TYPES (TG_F32)" in includes("tg_exp_f32x8(", [8], False)
+
+
+@pytest.mark.parametrize("compiler", [name for name in ("gcc", "clang") if shutil.which(name)])
+def test_a_long_entry_point_is_left_unoptimised(compiler, monkeypatch):
+    monkeypatch.setenv("CC", f"{compiler} -Wall -Wextra -Werror")
+    n = te.var("n")
+    x = y = te.placeholder((n, 2), name="x")
+    for _ in range(60):
+        y = te.compute((n - 1, 2), lambda i, j, y=y: y[n - 2 - i, j] + y[i, 0] * 0.5)
+    kernel, values = lowering.build(y, [x], optimize=False), np.ones((3, 2), "float32")
+    assert "TG_UNOPTIMISED" in kernel.source
+    np.testing.assert_allclose(kernel(values), te.evaluate(y, {x: values}), rtol=1e-5)

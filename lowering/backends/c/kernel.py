@@ -18,6 +18,8 @@ from te.index.simplify import maximum
 from te.ir.printer import Names
 from te.ir.tensor import Tensor
 
+_MAX_OPTIMISED_ENTRY_LINES = 200  # with no loop, a longer one is slow to optimise and gains nothing
+
 
 def emit_c(program: Program) -> str:
     return emit_source(program).text()
@@ -75,6 +77,8 @@ class _Entry(Statements):
             epilogue.insert(0, f"tg_release(held, {len(self._slots)});")
         label = "done:\n" if self._can_fail else ""
         entry = f"{ENTRY} {{\n{_block(prologue + body)}\n{label}{_block(epilogue)}\n}}\n"
+        if len(body) > _MAX_OPTIMISED_ENTRY_LINES and not any("for (" in line for line in body):
+            entry = f"TG_UNOPTIMISED\n{entry}"
         code = "".join([entry, *(function.body for function in self._functions)])
         headers = includes(code, self._widths - {1}, self._calls_routines)
         return Source(headers, self._functions, entry)

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _MAX_INLINED_FUNCTIONS = 48  # past which inlining takes time out of all proportion
-_MIN_FILE_CHARACTERS = 16_000  # a shorter file takes little longer to compile than its headers
 _MIN_MOVED_CHARACTERS = 1_500  # a shorter function may gain from being inlined
+# Time to compile, in characters of a nest. A short file takes little longer than its headers.
+_MIN_FILE_CHARACTERS = 16_000
+_FUNCTION_OVERHEAD_CHARACTERS = 1_500
+_COST_PER_ENTRY_CHARACTER = 0.25
 
 
 class Function(NamedTuple):
@@ -17,6 +20,10 @@ class Function(NamedTuple):
     head: str
     body: str
     is_leaf: bool
+
+    @property
+    def cost(self) -> int:
+        return len(self.body) + _FUNCTION_OVERHEAD_CHARACTERS
 
     def definition(self, linkage: str) -> str:
         return f"{self.comment}\n{linkage} {self.head} {{\n{self.body}\n}}"
@@ -29,13 +36,17 @@ class Source(NamedTuple):
     functions: Sequence[Function]
     entry: str
 
+    @property
+    def _may_inline(self) -> bool:
+        return len(self.functions) <= _MAX_INLINED_FUNCTIONS
+
     def text(self) -> str:
         return self.files(1)[0]
 
     def files(self, most: int) -> list[str]:
-        """At most `most` files of about equal length. The first has the entry point."""
+        """At most `most` files of about equal cost. The first has the entry point."""
         homes = self._homes(most)
-        linkage = "TG_APART" if len(self.functions) > _MAX_INLINED_FUNCTIONS else "static"
+        linkage = "static" if self._may_inline else "TG_APART"
         files = [[self.includes] for _ in range(1 + max(homes.values(), default=0))]
         for function in self.functions:
             if home := homes.get(function):
@@ -47,13 +58,15 @@ class Source(NamedTuple):
         return ["\n\n".join(parts) for parts in files]
 
     def _homes(self, most: int) -> dict[Function, int]:
-        """The file of each long leaf. The longest goes first, to the file that is shortest."""
-        movable = [f for f in self.functions if f.is_leaf and len(f.body) >= _MIN_MOVED_CHARACTERS]
-        total = len(self.entry) + sum(len(function.body) for function in self.functions)
-        lengths = [0] * max(min(most, total // _MIN_FILE_CHARACTERS), 1)
-        lengths[0] = total - sum(len(function.body) for function in movable)
+        """The file of each leaf that need not be inlined. Each goes to the cheapest so far."""
+        shortest = _MIN_MOVED_CHARACTERS if self._may_inline else 0
+        movable = [f for f in self.functions if f.is_leaf and len(f.body) >= shortest]
+        total = sum(function.cost for function in self.functions)
+        total += int(len(self.entry) * _COST_PER_ENTRY_CHARACTER)
+        costs = [0] * max(min(most, total // _MIN_FILE_CHARACTERS), 1)
+        costs[0] = total - sum(function.cost for function in movable)
         homes = {}
-        for function in sorted(movable, key=lambda function: -len(function.body)):
-            homes[function] = lengths.index(min(lengths))
-            lengths[homes[function]] += len(function.body)
+        for function in sorted(movable, key=lambda function: -function.cost):
+            homes[function] = costs.index(min(costs))
+            costs[homes[function]] += function.cost
         return homes
