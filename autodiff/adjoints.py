@@ -16,6 +16,7 @@ from autodiff.accumulate import Accumulator, before
 from autodiff.activity import live_tensors
 from autodiff.cotangent import Cotangent
 from autodiff.gather import gather
+from autodiff.long_guards import store_long_guards
 from autodiff.reduction_rules import ReductionRules, scattered_extreme, winners
 from autodiff.shared_values import SharedValues, replaced
 from autodiff.sweep import Flow, Sweep
@@ -189,6 +190,7 @@ class Adjoints:
     def _distribute(self, flows: list[Flow], stage: Nest, clocks: tuple[Clock, ...]) -> None:
         writes = [Write(n.data, t.axes, n.args, t.value, t.guard, "sum") for n, t in flows]
         gated = {node.data for node, term in flows if term.gated}
+        writes = store_long_guards(writes, f"{stage.outputs[0].name}_passed", clocks)
         writes = list(canonicalise_nest(Nest(tuple(replaced(writes, self._stored(stage))))).writes)
         budget = max(estimated_size(tensor) for tensor in stage.reads + stage.outputs)
         sharing = SharedValues(f"d{stage.outputs[0].name}_part", clocks, budget)

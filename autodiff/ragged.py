@@ -117,7 +117,7 @@ class Slots:
         )
         self._prepare([Nest(tuple(writes))])
         self._begin, self._end = bounds
-        run = variable(self._axis.data.name, *(load(table, at) for table in bounds))
+        run = variable(self._axis.data.name, load(self._begin, at), load(self._end, at))
         return run, self._in_row(substitute(body, {self._axis: run}), row)
 
     def place_of_element(self) -> tuple[Node, Node, Node]:

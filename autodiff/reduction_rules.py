@@ -96,7 +96,8 @@ class ReductionRules:
             factors = derivatives(parts.fold.component)
         else:
             unit = _unit(_combiner(parts), parts.fold.component)
-            factors = _by_exclusion(parts, *parts.axes[0].args, parts.identity(), unit)
+            lo, hi = parts.axes[0].args
+            factors = _by_exclusion(parts, lo, hi, parts.identity(), unit)
         inner = inner._replace(gated=inner.gated or kind == "custom")
         return [
             (value, inner._replace(value=cast(inner.value, value.dtype)).times(factor))

@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from te.core.nodes import Node, loads, rewrite, substitute, walk
-from te.core.primitives import cast, rebuild
+from te.core.primitives import cast, conjuncts, rebuild
 from te.index.simplify import is_tangled
 from te.ir.graph import prune
 from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
 from te.transforms.canonicalise import canonicalise_stage
 from te.transforms.heuristics import joint_evaluations
+
+LONG_GUARD_CONJUNCTS = 16
 
 
 @dataclass
@@ -110,7 +112,12 @@ def inline(
 
 
 def is_composable(definition: Write) -> bool:
-    """Whether its reads stay simple enough when other indices are put into them."""
+    """Whether copies of it keep their readers' indices and guards simple."""
+    if (
+        definition.value.dtype == "bool"
+        and len(conjuncts(definition.value)) >= LONG_GUARD_CONJUNCTS
+    ):
+        return False
     return not any(is_tangled(node) for node in loads([definition.value]))
 
 

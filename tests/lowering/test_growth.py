@@ -10,6 +10,8 @@ import lowering
 import te
 from lowering.backends.c import emit_c
 from te import ops
+from te.core.nodes import walk
+from te.ir.graph import stages_of
 
 
 def shuffles(steps, shape=(12, 10)):
@@ -38,6 +40,17 @@ def selects(count, condition):
 
     x = te.placeholder((2 * count,))
     return te.compute(x.shape, element), [x]
+
+
+def piecewise(count):
+    def element(i):
+        value = x[i]
+        for k in reversed(range(count)):
+            value = te.if_then_else(x[i] < k, x[i] * (2 * w[k]), value)
+        return value
+
+    x, w = te.placeholder((80,)), te.placeholder((count,), name="w")
+    return te.compute(x.shape, element), [x, w]
 
 
 CHAINS = {
@@ -82,3 +95,17 @@ def test_the_gradient_of_shuffles_undoes_them():
     for _ in range(7):
         data = data.T.reshape(x.shape)
     np.testing.assert_array_equal(shuffled, data)
+
+
+def test_each_branch_with_a_weight_of_its_own_has_a_short_guard():
+    def nodes(count):
+        y, inputs = piecewise(count)
+        stages = stages_of(autodiff.differentiate(y, inputs[1], inputs[0]))
+        return sum(len(walk(w.nodes())) for stage in stages for w in stage.writes)
+
+    assert nodes(160) < 5 * nodes(40)
+    y, (x, w) = piecewise(40)
+    data = np.arange(80) / 2 - 0.75
+    (found,) = te.evaluate(autodiff.differentiate(y, w, x), {x: data, w: np.ones(40)})
+    branch = np.floor(data).astype(int) + 1
+    np.testing.assert_allclose(found, np.bincount(branch, 2 * data * data)[:40])
