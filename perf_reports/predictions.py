@@ -1,6 +1,6 @@
 """Hold predicted time against measured time: `python -m perf_reports.predictions [DIR]`.
 
-Writes predictions.md and predictions.svg, by default beside this file.
+Writes predictions.md and predictions.svg, by default in perf_reports/results.
 """
 
 import argparse

@@ -25,17 +25,13 @@ from lowering.runtime.kernel import build
 from lowering.runtime.loader import load_library
 from lowering.target import host
 
-WORKING_SET_BYTES = tuple(2**power for power in range(14, 29))  # bytes
+WORKING_SET_BYTES = tuple(2**power for power in range(14, 29))
 _PATTERNS = ("read", "write", "random")
-_SETTING_PREFIXES = (
-    "MALLOC_",
-    "OMP_",
-    "GOMP_",
-)  # of the environment, which change what is measured
+_SETTING_PREFIXES = ("MALLOC_", "OMP_", "GOMP_")  # of variables that change what is measured
 _FORMAT = 1
 _CALIBRATION_ROUNDS = 9  # spread over the whole calibration, so that a busy moment spoils no figure
 _SAMPLE_SECONDS = 2e-4
-_SLOWEST_FORK_SECONDS = 2e-4  # seconds, past which threads must have waited for a core
+_SLOWEST_FORK_SECONDS = 2e-4  # past which threads must have waited for a core
 
 
 @dataclass(frozen=True)
@@ -94,9 +90,8 @@ def _machine(compiler: str, afresh: bool) -> Machine:
     )
     threads = library.default_threads()
     settings = sorted(item for item in os.environ.items() if item[0].startswith(_SETTING_PREFIXES))
-    name = (
-        f"{cache.key_of(source, compiler, cpu_identity(), repr((_FORMAT, threads, settings)))}.json"
-    )
+    key = cache.key_of(source, compiler, cpu_identity(), repr((_FORMAT, threads, settings)))
+    name = f"{key}.json"
     if not afresh and (stored := cache.read(name)):
         return Machine(**json.loads(stored))
     measured = _Calibration(library.probe, table, threads).machine()

@@ -57,9 +57,8 @@ def predict(
     program: Program, sizes: Mapping[str, int], machine: Machine, threads: int
 ) -> Prediction:
     """0 `threads` means as many as the machine gives."""
-    return _TimeModel(
-        program, sizes, machine, min(threads or machine.threads, machine.threads)
-    ).run()
+    threads = min(threads or machine.threads, machine.threads)
+    return _TimeModel(program, sizes, machine, threads).run()
 
 
 class _TimeModel:
