@@ -1,9 +1,11 @@
 # Each target makes the virtual environment that it needs. Only Python and a C compiler are assumed.
 PYTHON ?= python3
 VENV ?= .venv
+NEWEST ?= build/newest
+NEWEST_TESTS ?= tests/autodiff/runtime tests/te/test_python_questions.py
 PYTEST = $(VENV)/bin/python -m pytest
 
-.PHONY: demo test test-large test-sanitize
+.PHONY: demo test test-large test-newest test-sanitize
 
 demo: $(VENV)/.runs
 	$(VENV)/bin/python examples/demo.py
@@ -15,6 +17,24 @@ test: $(VENV)/.tests
 # More than 2^31 elements. Needs 20 GB of memory.
 test-large: $(VENV)/.tests
 	$(PYTEST) -m large --durations 0
+
+# The framework tests, on the newest Python, NumPy, JAX and PyTorch. Python and PyTorch come from
+# conda-forge through micromamba. Without that, set NEWEST_PYTHON: PyTorch's tests are then skipped.
+# Delete $(NEWEST) to look for a newer Python.
+test-newest: | $(NEWEST)/bin/python
+	$(NEWEST)/bin/python -m pip install --quiet --upgrade --prefer-binary numpy jax -e '.[test]'
+	$(NEWEST)/bin/python -m pytest $(NEWEST_TESTS)
+
+$(NEWEST)/bin/python:
+ifeq ($(NEWEST_PYTHON),)
+	@command -v micromamba >/dev/null || { echo "Install micromamba, or set NEWEST_PYTHON."; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $(NEWEST)) --channel conda-forge python pip
+	micromamba install --yes --quiet --prefix $(abspath $(NEWEST)) --channel conda-forge pytorch-cpu \
+		"python=$$($@ -c 'import platform; print(platform.python_version())')" \
+		|| echo "There is no PyTorch for this Python, so its tests are skipped."
+else
+	$(NEWEST_PYTHON) -m venv $(NEWEST)
+endif
 
 # gcc and clang, AddressSanitizer and UBSan, without OpenMP and without AVX.
 test-sanitize: $(VENV)/.tests

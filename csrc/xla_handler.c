@@ -67,9 +67,9 @@ static XLA_FFI_Error *run(XLA_FFI_CallFrame *frame, const Call *call) {
 }
 
 XLA_FFI_Error *tg_xla_handler(XLA_FFI_CallFrame *frame) {
-    XLA_FFI_Extension_Base *extension = frame->extension_start;
-    if (extension && extension->type == XLA_FFI_Extension_Metadata) {
-        XLA_FFI_Metadata *metadata = ((XLA_FFI_Metadata_Extension *)extension)->metadata;
+    /* The type of `extension_start` goes unnamed, as jaxlib 0.11.1 renamed it. */
+    if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
+        XLA_FFI_Metadata *metadata = ((XLA_FFI_Metadata_Extension *)frame->extension_start)->metadata;
         metadata->api_version = (XLA_FFI_Api_Version){XLA_FFI_Api_Version_STRUCT_SIZE, NULL,
                                                       XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
         metadata->traits = 0;

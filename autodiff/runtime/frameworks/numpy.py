@@ -1,26 +1,33 @@
 """Custom ops on NumPy arrays, and the record of a call from which its gradients follow."""
 
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from autodiff.runtime.tracing.arguments import Structure
+from autodiff.runtime.tracing.arrays import require_unmasked
 from autodiff.runtime.tracing.operation import Mask, Operation, spread
+from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.tracer import Tracer
 from lowering.runtime.arrays import Array
 
 
-def call(tracer: Tracer, structure: Structure, values: Sequence[Any]) -> Any:
-    arrays = [np.asarray(value) for value in values]
-    trace = tracer.trace(structure, arrays)
+def call(tracer: Tracer, snapshot: Snapshot) -> Any:
+    arrays = list(map(np.asarray, snapshot.arrays))
+    trace = tracer.trace(snapshot, arrays)
     return trace.pack(trace.operation.kernel(*arrays))
 
 
 class Call:
-    """One run of an operation, with what it saved for the gradients by the `wanted` inputs."""
+    """One run of an operation, with what it saved for the gradients by the `wanted` inputs.
+
+    A mask may stop short of the run-time floats, which come last and take no gradient.
+    """
 
     def __init__(self, operation: Operation, arrays: Sequence[Array], wanted: Mask) -> None:
+        wanted = _of_floats(operation, wanted)
         self._operation = operation.saving(wanted) if any(wanted) else operation
         self._arrays, results = arrays, self._operation.kernel(*arrays)
         self._saved = [results[place] for place in self._operation.saved_places]
@@ -31,17 +38,24 @@ class Call:
 
     def gradients(self, heads: Sequence[Array | None], wanted: Mask) -> list[Array | None]:
         """None stands for zeros, among the heads and the gradients alike."""
-        floats = self._operation.float_outputs
+        floats, count = self._operation.float_outputs, len(wanted)
+        wanted = _of_floats(self._operation, wanted)
         seeded = tuple(head is not None and real for head, real in zip(heads, floats, strict=True))
         if not any(seeded) or not any(wanted):
-            return [None] * len(wanted)
+            return [None] * count
         given = [head for head, used in zip(heads, seeded, strict=True) if used]
         backward = self._operation.pullback(wanted, seeded)
-        return spread(backward.kernel(*self._arrays, *given, *self._saved), wanted)
+        return spread(backward.kernel(*self._arrays, *given, *self._saved), wanted[:count])
+
+
+def _of_floats(operation: Operation, wanted: Mask) -> Mask:
+    pairs = itertools.zip_longest(wanted, operation.float_inputs, fillvalue=False)
+    return tuple([chosen and real for chosen, real in pairs])
 
 
 def as_head(value: Any, output: Array) -> Array:
     """`value`, broadcast to the shape of `output` and cast to its dtype."""
+    require_unmasked(value)
     head = np.asarray(value)
     if head.dtype.kind not in "biufc":
         raise TypeError(f"A head must be a number or an array of numbers, but is {value!r:.80}.")
@@ -54,12 +68,12 @@ def as_head(value: Any, output: Array) -> Array:
         ) from None
 
 
-def vjp(
-    tracer: Tracer, structure: Structure, values: Sequence[Any]
-) -> tuple[Any, Callable[..., tuple[Array | None, ...]]]:
-    arrays = [np.asarray(value) for value in values]
-    trace = tracer.trace(structure, arrays)
-    wanted = trace.operation.float_inputs
+def vjp(tracer: Tracer, snapshot: Snapshot) -> tuple[Any, Callable[..., tuple[Array | None, ...]]]:
+    # They are copied, as their owner may change them before the pullback reads them.
+    arrays = [np.array(value, order="C") for value in snapshot.arrays]
+    passed = [place not in snapshot.captured for place in range(len(arrays))]
+    trace = tracer.trace(snapshot, arrays)
+    wanted = tuple(map(operator.and_, passed, trace.operation.float_inputs))
     record = Call(trace.operation, arrays, wanted)
     outputs = record.outputs
 
@@ -72,11 +86,10 @@ def vjp(
                 f"but got {len(values)}."
             )
         heads = [v if v is None else as_head(v, y) for v, y in zip(values, outputs, strict=True)]
+        results = zip(record.gradients(heads, wanted), arrays, wanted, strict=False)
         return tuple(
             np.zeros(array.shape, array.dtype.name) if real and gradient is None else gradient
-            for gradient, array, real in zip(
-                record.gradients(heads, wanted), arrays, wanted, strict=True
-            )
+            for gradient, array, real in itertools.compress(results, passed)
         )
 
     # The caller may well write to an output, as in `y -= target`.

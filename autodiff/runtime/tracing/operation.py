@@ -54,6 +54,15 @@ def spread(items: Iterable[Item], mask: Iterable[bool], filler: Any = None) -> l
     return [next(remaining) if chosen else filler for chosen in mask]
 
 
+def digest_of(tensors: Sequence[Tensor], *details: Any) -> str:
+    tables = serialise.dump(tensors, functions=False)
+    digest = hashlib.sha256()
+    for record in tables["tensors"]:
+        digest.update(record.pop("data") or b"")
+    digest.update(ascii((details, tables)).encode())
+    return digest.hexdigest()
+
+
 class Operation:
     def __init__(
         self,
@@ -61,8 +70,13 @@ class Operation:
         outputs: Sequence[Tensor],
         known: Sequence[Tensor] = (),
         saved: Sequence[Tensor] = (),
+        rules: str = "",
     ) -> None:
-        """`outputs` need only give shapes and dtypes, if a subclass overrides `definitions`."""
+        """`outputs` need only give shapes and dtypes, if a subclass overrides `definitions`.
+
+        `rules` is a digest of the custom gradient rules behind them.
+        """
+        self.rules = rules
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.known, self.saved = tuple(known), tuple(saved)
         self.operands = (*inputs, *known)
@@ -84,9 +98,9 @@ class Operation:
     @property
     @_once
     def fingerprint(self) -> str:
-        """Equal for equal computations, in every process, as the frameworks' caches need."""
-        tables = serialise.dump([*self.operands, *self.definitions()], functions=False)
-        return hashlib.sha256(ascii((len(self.operands), tables)).encode()).hexdigest()
+        """Equal for equal values and derivatives, in every process, as frameworks' caches need."""
+        layout = len(self.inputs), len(self.known), len(self.outputs), self.saved_places
+        return digest_of([*self.operands, *self.definitions()], layout, self.rules)
 
     def result_shapes(self, shapes: Iterable[Sequence[Any]]) -> list[tuple[Any, ...]]:
         """Given those of the operands. Sizes may be a framework's symbolic integers."""
@@ -121,9 +135,9 @@ class Operation:
             return self
         # Masks that save the same tensors share one forward kernel.
         saving: Operation = self.derived.setdefault(
-            tuple(saved), Operation(self.inputs, outputs, saved=saved)
+            tuple(saved), Operation(self.inputs, outputs, (), saved, self.rules)
         )
-        shorter = Operation(backward.inputs, backward.outputs, saved)
+        shorter = Operation(backward.inputs, backward.outputs, saved, rules=self.rules)
         saving.derived.setdefault(("pullback", wanted, self.float_outputs), shorter)
         return saving
 
@@ -133,7 +147,7 @@ class Operation:
         outputs = list(itertools.compress(self.definitions(), seeded))
         heads = [tensor.like(f"d{tensor.name}") for tensor in outputs]
         gradients = pullback(outputs, list(itertools.compress(self.inputs, wanted)), heads)
-        return Operation([*self.inputs, *heads], gradients, self.saved)
+        return Operation([*self.inputs, *heads], gradients, self.saved, rules=self.rules)
 
     @_once
     def pushforward(self, moved: Mask) -> Pushforward:
@@ -143,7 +157,7 @@ class Operation:
     @_once
     def plain(self) -> Operation:
         """From the inputs alone to all results, with nothing known or saved."""
-        return Operation(self.inputs, self.definitions())
+        return Operation(self.inputs, self.definitions(), rules=self.rules)
 
     @_once
     def batched(self, mapped: Mask) -> Operation:
@@ -157,14 +171,14 @@ class Operation:
             for tensor in itertools.compress(self.inputs, mapped)
         }
         inputs = [wider.get(tensor, tensor) for tensor in self.inputs]
-        return Operation(inputs, vectorise(self.definitions(), wider, count))
+        return Operation(inputs, vectorise(self.definitions(), wider, count), rules=self.rules)
 
     @_once
     def storing(self, dtypes: tuple[str, ...]) -> Operation:
         """This operation, with its outputs converted to `dtypes`."""
         pairs = zip(self.outputs, dtypes, strict=True)
         outputs = [t if t.dtype == dtype else t.astype(dtype) for t, dtype in pairs]
-        return Operation(self.inputs, outputs)
+        return Operation(self.inputs, outputs, rules=self.rules)
 
     def __repr__(self) -> str:
         return ",".join(tensor.name for tensor in self.outputs)
@@ -178,7 +192,9 @@ class Pushforward(Operation):
         self._tangents = [t.like(f"d{t.name}") for t in itertools.compress(primal.inputs, moved)]
         floats = itertools.compress(primal.outputs, primal.float_outputs)
         outputs = [tensor.like(f"d{tensor.name}") for tensor in floats]
-        super().__init__([*primal.inputs, *self._tangents], outputs, primal.saved)
+        super().__init__(
+            [*primal.inputs, *self._tangents], outputs, primal.saved, rules=primal.rules
+        )
 
     @_once
     def definitions(self) -> Sequence[Tensor]:

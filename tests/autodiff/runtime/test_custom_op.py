@@ -123,7 +123,8 @@ STRAY = te.placeholder((), name="stray")
         (lambda: layer(np.float64(1), W), ValueError, "marks axis 0 of x in layer, but x has 0"),
         (lambda: layer(X), TypeError, r"layer\(\): missing a required argument: 'w'"),
         (lambda: layer(X, W + 0j), TypeError, "argument w of layer is complex128, which tegrad"),
-        (lambda: layer(X, {1}), TypeError, r"constants that can be hashed, but got \{1\}"),
+        (lambda: layer(np.ma.masked_less(X, 0), W), TypeError, "has no masked arrays"),
+        (lambda: layer.vjp(X, W)[1](np.ma.masked_less(X @ W, 0)), TypeError, "no masked arrays"),
         (lambda: autodiff.custom_op(lambda x: x[0])(VALUES), TypeError, "must return a te tensor"),
         (
             lambda: autodiff.custom_op(lambda x: x + STRAY)(X),

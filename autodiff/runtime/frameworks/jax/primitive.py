@@ -14,21 +14,27 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from autodiff.runtime.frameworks.jax import xla
-from autodiff.runtime.tracing.arguments import Structure
 from autodiff.runtime.tracing.operation import Operation, Pushforward, spread
+from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.tracer import Tracer
 from te.core import dtypes
+from te.ir.tensor import Tensor
 
 _NARROW_DTYPES = frozenset(name for name in dtypes.ALL if dtypes.ITEM_SIZE[name] < 8)
+# A run-time float travels as two words, or JAX would round it unless 64-bit types are enabled.
+_WORD = np.dtype("uint32")
 _ONLY_CPU = "tegrad runs on the CPU. Move the arrays there with jax.device_put."
 
 _primitive = Primitive("tegrad")
 _primitive.multiple_results = True
 
 
-def call(tracer: Tracer, structure: Structure, values: Sequence[Any]) -> Any:
-    arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in values]
-    trace = tracer.trace(structure, arrays)
+def call(tracer: Tracer, snapshot: Snapshot) -> Any:
+    # NumPy's arrays are copied, as JAX would share their memory until the backward pass.
+    arrays = [x if isinstance(x, jax.Array) else jnp.array(x) for x in snapshot.arrays]
+    count = len(arrays)
+    trace = tracer.trace(snapshot, arrays)
+    arrays[count:] = [scalar.reshape(1).view(_WORD) for scalar in arrays[count:]]
     operation = trace.operation
     if not jax.enable_x64.value and any(t.dtype not in _NARROW_DTYPES for t in operation.outputs):
         operation = operation.storing(tuple(t.dtype.replace("64", "32") for t in operation.outputs))
@@ -52,9 +58,23 @@ def _run_now(*arrays: Any, operation: Operation) -> Any:
         for device in array.devices() if hasattr(array, "devices") else ():
             if device.platform != "cpu":
                 raise ValueError(f"An argument is on {device}, but {_ONLY_CPU}")
-    pairs = zip(arrays, operation.operands, strict=True)
-    results = operation.kernel(*[np.asarray(array, tensor.dtype) for array, tensor in pairs])
+    results = operation.kernel(*map(_as_operand, arrays, operation.operands))
     return jax.device_put(list(results), _first_cpu())
+
+
+def _is_in_words(operand: Any, tensor: Tensor) -> bool:
+    return tensor.dtype == "float64" and getattr(operand, "dtype", None) == _WORD
+
+
+def _as_operand(array: Any, tensor: Tensor) -> Any:
+    if _is_in_words(array, tensor):
+        return np.asarray(array).view("float64").reshape(())
+    return np.asarray(array, tensor.dtype)
+
+
+def _shapes(operands: Sequence[Any], operation: Operation) -> list[tuple[int, ...]]:
+    pairs = zip(operands, operation.operands, strict=True)
+    return [() if _is_in_words(x, tensor) else tuple(x.shape) for x, tensor in pairs]
 
 
 def _first_cpu() -> Any:
@@ -62,7 +82,7 @@ def _first_cpu() -> Any:
 
 
 def _result_types(*operands: Any, operation: Operation) -> list[Any]:
-    shapes = operation.result_shapes(operand.shape for operand in operands)
+    shapes = operation.result_shapes(_shapes(operands, operation))
     whole = jax.NamedSharding(jax.sharding.get_abstract_mesh(), jax.P())  # type: ignore[no-untyped-call]
     return [
         operands[0].update(shape=shape, dtype=np.dtype(t.dtype), weak_type=False, sharding=whole)
@@ -73,7 +93,7 @@ def _result_types(*operands: Any, operation: Operation) -> list[Any]:
 def _lower(context: Any, *operands: Any, operation: Operation) -> Any:
     if tuple(context.platforms or context.module_context.platforms) != ("cpu",):
         raise ValueError(f"This function is being compiled for an accelerator, but {_ONLY_CPU}")
-    key = xla.register(operation, [tuple(operand.shape) for operand in context.avals_in])
+    key = xla.register(operation, _shapes(context.avals_in, operation))
     return jax.ffi.ffi_lowering(xla.TARGET)(context, *operands, key=np.int64(key))
 
 
@@ -116,12 +136,20 @@ def _transpose(heads: Sequence[Any], *operands: Any, operation: Operation) -> li
     else:
         backward = operation.plain().pullback(tuple(linear[:count]), seeded)
         point = [
-            jnp.zeros(x.aval.shape, x.aval.dtype) if unknown else x
-            for x, unknown in zip(operands[:count], linear, strict=False)
+            jnp.zeros(x.aval.shape, x.aval.dtype) if is_unknown else x
+            for x, is_unknown in zip(operands[:count], linear, strict=False)
         ]
         arguments = [*point, *seeds]
-    gradients = _bind(backward, arguments)
+    unknown = itertools.compress(operands, linear)
+    gradients = list(map(_sharded_like, _bind(backward, arguments), unknown))
     return [*spread(gradients, linear[:count]), *[None] * len(operation.known)]
+
+
+def _sharded_like(gradient: Any, operand: Any) -> Any:
+    """A kernel's results are whole on each device, but a gradient has the type of its operand."""
+    sharding = operand.aval.sharding
+    is_same = jax.typeof(gradient).sharding.spec == sharding.spec
+    return gradient if is_same else jax.sharding.reshard(gradient, sharding)  # type: ignore[no-untyped-call]
 
 
 def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, operation: Operation) -> Any:

@@ -6,42 +6,59 @@ operation in turn, so that transforms nest to any depth.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from autodiff.runtime.tracing.arguments import Structure
 from autodiff.runtime.tracing.operation import Operation, spread
-from autodiff.runtime.tracing.tracer import Tracer
+from autodiff.runtime.tracing.snapshot import Snapshot
+from autodiff.runtime.tracing.tracer import Tracer, describe
 from te.core import dtypes
 
 _TORCH_DTYPES = {np.dtype(name): getattr(torch, name) for name in dtypes.ALL}
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 _CPU = torch.device("cpu")
 _traced: dict[str, Operation] = {}  # compiled graphs hold only the fingerprint, for any time
+# A compiled graph may enter forward mode without telling `forward_ad`.
+in_graph = ContextVar("in a compiled graph", default=False)
 
 
-def call(tracer: Tracer, structure: Structure, values: Sequence[Any]) -> Any:
-    tensors = [x if isinstance(x, torch.Tensor) else _from_numpy(x) for x in values]
-    for place, tensor in enumerate(tensors):
-        if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
-            form = "nested" if tensor.is_nested else tensor.layout
-            raise ValueError(
-                f"{tracer.describe(structure, len(tensors), place)} is a {form} tensor on "
-                f"{tensor.device}, but tegrad takes dense tensors on the CPU. "
-                "Convert it with .cpu() or .to_dense()."
-            )
-    trace_with = tracer.trace if _are_ordinary(tensors) else tracer.trace_dynamic
-    trace = trace_with(structure, tensors)
+def call(tracer: Tracer, snapshot: Snapshot) -> Any:
+    tensors: list[Any] = [
+        x if isinstance(x, torch.Tensor) else _converted(x) for x in snapshot.arrays
+    ]
+    _require_dense(snapshot, tensors, snapshot.captured)
+    trace = tracer.trace(snapshot, tensors, _has_symbols(tensors))
+    if snapshot.captured or snapshot.floats:
+        tensors = [x if isinstance(x, torch.Tensor) else _converted(x) for x in tensors]
+        _require_dense(snapshot, tensors, ())
     return trace.pack(_apply(trace.operation, tensors))
 
 
-def _from_numpy(value: Any) -> torch.Tensor:
+def _converted(value: Any) -> torch.Tensor:
+    """A copy if a backward pass may read it, as PyTorch cannot see NumPy's changes in place."""
     array = np.asarray(value)
-    return torch.from_numpy(np.require(array, array.dtype.name, ["C", "W"]))
+    array = np.require(array, array.dtype.name, ["C", "W"])
+    return torch.from_numpy(array.copy() if torch.is_grad_enabled() else array)
+
+
+def _require_dense(snapshot: Snapshot, tensors: Sequence[torch.Tensor], but: Sequence[int]) -> None:
+    for place, tensor in enumerate(tensors):
+        is_dense = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
+        if not is_dense and place not in but:
+            form = "nested" if tensor.is_nested else tensor.layout
+            raise ValueError(
+                f"{describe(snapshot, place)} is a {form} tensor on {tensor.device}, but tegrad "
+                "takes dense tensors on the CPU. Convert it with .cpu() or .to_dense()."
+            )
+
+
+def _has_symbols(tensors: Sequence[torch.Tensor]) -> bool:
+    return any(tensor._has_symbolic_sizes_strides for tensor in tensors)
 
 
 def _are_ordinary(tensors: Sequence[torch.Tensor]) -> bool:
@@ -65,7 +82,7 @@ def _apply(operation: Operation, tensors: Sequence[torch.Tensor]) -> Sequence[to
     results: Sequence[torch.Tensor]
     if torch._C._are_functorch_transforms_active():
         results = _Transformable.apply(operation, *tensors)  # type: ignore[no-untyped-call]
-    elif recording or forward_ad._current_level >= 0:
+    elif recording or forward_ad._current_level >= 0 or in_graph.get():
         results = _Eager.apply(operation, *tensors)  # type: ignore[no-untyped-call]
     else:
         results = _run(operation, tensors)
@@ -76,7 +93,7 @@ def _run(operation: Operation, tensors: Sequence[torch.Tensor]) -> tuple[torch.T
     if _are_ordinary(tensors):
         return tuple(_launch(operation, tensors))
     _traced.setdefault(operation.fingerprint, operation)
-    return tuple(_opaque_call(list(tensors), operation.fingerprint))
+    return tuple(torch.ops.tegrad.call(list(tensors), operation.fingerprint))
 
 
 def _launch(operation: Operation, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -90,6 +107,8 @@ def _launch(operation: Operation, tensors: Sequence[torch.Tensor]) -> list[torch
 
 def _as_buffer(tensor: torch.Tensor) -> torch.Tensor:
     """A lazily negated tensor, or a symbolic zero at address 0, is not what its memory holds."""
+    if tensor.dtype is torch.bool and tensor.numel():  # any byte but 0 is true, and C needs 1
+        return tensor.view(torch.uint8).ne(0).contiguous()
     address = tensor.data_ptr()
     if tensor.is_contiguous() and address and not address % tensor.itemsize and not tensor.is_neg():
         return tensor
@@ -100,18 +119,16 @@ def _empty(shape: Sequence[int], dtype: np.dtype[Any]) -> torch.Tensor:
     return torch.empty(shape, dtype=_TORCH_DTYPES[dtype], device=_CPU)
 
 
-@torch.library.custom_op("tegrad::call", mutates_args=(), device_types="cpu")
-def _opaque_call(tensors: list[torch.Tensor], fingerprint: str) -> list[torch.Tensor]:
+def _operation_of(fingerprint: str) -> Operation:
     if fingerprint not in _traced:
         raise RuntimeError(
             "This graph calls a tegrad op that was traced in another process. Trace it again here."
         )
-    return _launch(_traced[fingerprint], tensors)
+    return _traced[fingerprint]
 
 
-@_opaque_call.register_fake
 def _fake_call(tensors: list[torch.Tensor], fingerprint: str) -> list[torch.Tensor]:
-    operation = _traced[fingerprint]
+    operation = _operation_of(fingerprint)
     shapes = operation.result_shapes(tensor.shape for tensor in tensors)
     return [_empty(n, np.dtype(t.dtype)) for n, t in zip(shapes, operation.results, strict=True)]
 
@@ -146,15 +163,6 @@ def _gradients(ctx: Any, heads: Sequence[Any], needed: Sequence[bool]) -> list[A
     return [*spread(gradients, wanted), *[None] * len(operation.known)]
 
 
-# An exported graph calls the library op with no autograd function around it.
-_opaque_call.register_autograd(
-    lambda ctx, heads: (_gradients(ctx, heads, ctx.needs_input_grad[0]), None),
-    setup_context=lambda ctx, inputs, output: _remember(
-        ctx, (_traced[inputs[1]], *inputs[0]), output
-    ),
-)
-
-
 class _Rules(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *heads: Any) -> tuple[Any, ...]:
@@ -170,7 +178,7 @@ class _Rules(torch.autograd.Function):
         seeds = list(itertools.compress(tangents[1:], moved))
         # PyTorch turns forward mode off in here, which would give an outer level silent zeros.
         with forward_ad._set_fwd_grad_enabled(True):
-            saved = [primal for primal, _ in map(forward_ad.unpack_dual, ctx.saved_tensors)]
+            saved = [forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors]
             results = _derive(operation.pushforward(moved), saved, seeds)
         kept = len(operation.results) - len(operation.outputs)
         return *spread(results, operation.float_outputs), *[None] * kept
@@ -182,6 +190,15 @@ class _Eager(_Rules):
     @staticmethod
     def forward(ctx: Any, operation: Operation, *tensors: torch.Tensor) -> Any:
         results = _run(operation, tensors)
+        _remember(ctx, (operation, *tensors), results)
+        return results
+
+
+class _InGraph(_Rules):
+    @staticmethod
+    def forward(ctx: Any, operation: Operation, *tensors: torch.Tensor) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            results = tuple(torch.ops.tegrad.call(list(tensors), operation.fingerprint))
         _remember(ctx, (operation, *tensors), results)
         return results
 
@@ -200,3 +217,20 @@ class _Transformable(_Rules):
         inputs = [x if k is None else x.movedim(k, 0) for x, k in zip(tensors, axes, strict=False)]
         mapped = tuple(axis is not None for axis in axes)
         return tuple(_apply(operation.batched(mapped), inputs)), 0 if any(mapped) else None
+
+
+def _kernel(run: Callable[..., Sequence[torch.Tensor]]) -> Callable[..., list[torch.Tensor]]:
+    return lambda tensors, fingerprint: list(run(_operation_of(fingerprint), *tensors))
+
+
+# An exported graph calls the library op alone, so that applies the autograd functions in turn.
+# `torch.library.register_autograd` has no forward mode, and would give tangents of zero.
+_library = torch.library.Library("tegrad", "DEF")  # type: ignore[no-untyped-call]
+_library.define("call(Tensor[] tensors, str fingerprint) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
+for _key, _run_at_key in {
+    "CPU": lambda operation, *tensors: _launch(operation, tensors),
+    "Autograd": _InGraph.apply,
+    "FuncTorchDynamicLayerFrontMode": _Transformable.apply,
+}.items():
+    _library.impl("call", _kernel(_run_at_key), _key)  # type: ignore[no-untyped-call]
+torch.library.register_fake("tegrad::call", _fake_call, lib=_library)

@@ -1,0 +1,414 @@
+"""The parts of each kind of Python object: how to list them, and to copy it with other parts."""
+
+import collections
+import copy
+import datetime
+import enum
+import functools
+import pathlib
+import re
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from autodiff.runtime.tracing.bytecode import is_pure, is_pure_module, reads_of
+
+Parts = dict[Any, Any]
+Names = frozenset[str] | None  # the attributes that matter, or None for all
+Changes = Callable[[], Iterator[tuple[Any, Any]]]  # each changed part, under its key
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_IMMUTABLE = (
+    *(str, bytes, int, range, enum.Enum, np.dtype, np.finfo, np.iinfo, pathlib.PurePath),
+    *(re.Pattern, datetime.date, datetime.timedelta, types.EllipsisType, types.CodeType),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType),
+    *(types.WrapperDescriptorType, types.GenericAlias, types.UnionType, np.ufunc),
+)
+# Python calls special methods unnamed. These few have no bearing on what a function computes.
+_IDLE_METHODS = frozenset(
+    """__repr__ __del__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __init_subclass__
+    __annotate__ __annotate_func__ __replace__ __setattr__ __delattr__ __hash__ __deepcopy__
+    """.split()  # noqa: SIM905
+)
+_CONSTRUCTORS = frozenset(("__new__", "__init__", "__post_init__"))
+_TORCH_STORES = ("_parameters", "_buffers", "_modules")
+
+
+class Kind:
+    """As it stands, it is that of an object that never changes and is told apart by `==`."""
+
+    can_copy = True
+
+    def tag(self, value: Any) -> Any:
+        """What, besides its parts, sets it apart from others."""
+        return type(value), value
+
+    def parts(self, value: Any, names: Names) -> Parts:
+        return {}
+
+    def is_opaque(self, value: Any) -> bool:
+        """Whether it has state that its parts do not show."""
+        return False
+
+    def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
+        """A copy with new parts under `keys`. One that may be in a cycle goes to `early` first."""
+        return value
+
+
+class _Opaque(Kind):
+    def tag(self, value: Any) -> Any:
+        return type(value)
+
+    def is_opaque(self, value: Any) -> bool:
+        return True
+
+
+class _Sequence(Kind):
+    def tag(self, value: Any) -> Any:
+        return type(value)
+
+    def parts(self, value: Any, names: Names) -> Parts:
+        parts: Parts = dict(enumerate(value))
+        return parts if type(value) in (tuple, list) else parts | _attributes(value, names)
+
+    def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
+        if isinstance(value, tuple):
+            new = dict(changes())
+            items = [new.pop(place, item) for place, item in enumerate(value)]
+            return _set_all(tuple.__new__(type(value), items), iter(new.items()))
+        return _set_all(early(copy.copy(value)), changes())
+
+
+class _Mapping(_Sequence):
+    def tag(self, value: Any) -> Any:
+        return type(value), *[key if type(key) is str else repr(key) for key in value]
+
+    def is_opaque(self, value: Any) -> bool:
+        return not all(map(_is_plain, value))
+
+    def parts(self, value: Any, names: Names) -> Parts:
+        parts = {(key,): item for key, item in value.items()}
+        return parts if type(value) is dict else parts | _attributes(value, names)
+
+
+class _Set(_Sequence):
+    can_copy = False
+
+
+class _Object(Kind):
+    def tag(self, value: Any) -> Any:
+        return type(value)
+
+    def parts(self, value: Any, names: Names) -> Parts:
+        return _attributes(value, names)
+
+    def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
+        is_namespace = isinstance(value, types.SimpleNamespace)
+        twin = early((types.SimpleNamespace if is_namespace else object).__new__(type(value)))
+        getattr(twin, "__dict__", {}).update(getattr(value, "__dict__", {}))
+        return _set_all(_set_all(twin, iter(_slots(value).items())), changes())
+
+
+class _TorchModule(_Object):
+    """It keeps tensors and submodules in dicts of its own. PyTorch's layers may read any."""
+
+    def parts(self, value: Any, names: Names) -> Parts:
+        names = None if _layout(type(value))[2] else names
+        parts = _attributes(value, names)
+        for store in _TORCH_STORES:
+            parts.pop(store, None)
+            if members := vars(value).get(store):
+                parts |= _named(members, names)
+        return parts
+
+    def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
+        members = vars(twin := super().copy(value, keys, changes, early))
+        for store in _TORCH_STORES:
+            members[store] = {name: members.pop(name, old) for name, old in members[store].items()}
+        return twin
+
+
+class _Module(_Object):
+    def tag(self, value: Any) -> Any:
+        return value
+
+    def parts(self, value: Any, names: Names) -> Parts:
+        return _named(vars(value), names)
+
+    def is_opaque(self, value: Any) -> bool:
+        return "__getattr__" in vars(value) and not is_pure_module(value.__name__)
+
+    def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
+        twin = early(types.ModuleType(value.__name__))
+        vars(twin).update(vars(value))
+        return _set_all(twin, changes())
+
+
+class _Class(Kind):
+    can_copy = False
+
+    def parts(self, value: Any, names: Names) -> Parts:
+        parts = {}
+        for place, base in enumerate(_own_bases(value)):
+            members = vars(base)
+            for name in _special_methods(base):
+                parts[place, name] = members.get(name)
+            for name, member in _named(members, names).items():
+                if not name.startswith("__") and name != "_abc_impl":
+                    parts[place, name] = member
+        return parts
+
+
+class _Function(Kind):
+    def tag(self, value: Any) -> Any:
+        return value.__code__
+
+    def parts(self, value: Any, names: Names) -> Parts:
+        parts: Parts = {}
+        if value.__closure__:
+            for name, cell in zip(value.__code__.co_freevars, value.__closure__, strict=True):
+                try:
+                    parts[name] = cell.cell_contents
+                except ValueError:  # not yet assigned
+                    continue
+        scope, reads = value.__globals__, reads_of(value.__code__)
+        for name in reads.globals:
+            if name in scope:
+                parts["global", name] = scope[name]
+        for name in reads.imports:
+            for module in (name.partition(".")[0], name):
+                parts["import", module] = sys.modules.get(module)
+        if value.__defaults__:
+            parts["__defaults__"] = value.__defaults__
+        if value.__kwdefaults__:
+            parts["__kwdefaults__"] = value.__kwdefaults__
+        if value.__dict__:
+            parts["__dict__"] = value.__dict__
+        return parts
+
+    def is_opaque(self, value: Any) -> bool:
+        return reads_of(value.__code__).is_impure
+
+    def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
+        # What is not replaced stays shared, so that the function can still assign to it.
+        shared = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        cells = {name: types.CellType() if name in keys else cell for name, cell in shared}
+        scope = value.__globals__
+        scope = dict(scope) if any(isinstance(key, tuple) for key in keys) else scope
+        twin = types.FunctionType(
+            value.__code__, scope, value.__name__, value.__defaults__, tuple(cells.values())
+        )
+        twin.__kwdefaults__, twin.__dict__ = value.__kwdefaults__, value.__dict__
+        early(twin)
+        for key, part in changes():
+            if key in cells:
+                cells[key].cell_contents = part
+            elif isinstance(key, tuple):
+                scope[key[1]] = part
+            else:
+                setattr(twin, key, part)
+        return twin
+
+
+class _Builtin(Kind):
+    def parts(self, value: Any, names: Names) -> Parts:
+        return {} if _is_unbound(value) else {"__self__": value.__self__}
+
+    def tag(self, value: Any) -> Any:
+        return value if _is_unbound(value) else value.__qualname__
+
+    def is_opaque(self, value: Any) -> bool:
+        return _is_unbound(value) and not is_pure(value)
+
+    def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
+        return getattr(dict(changes())["__self__"], value.__name__) if keys else value
+
+
+class _Record(Kind):
+    """One that `make` builds from its fields."""
+
+    def __init__(self, make: Callable[..., Any], *fields: str) -> None:
+        self._make, self._fields = make, fields
+
+    def tag(self, value: Any) -> Any:
+        return type(value)
+
+    def parts(self, value: Any, names: Names) -> Parts:
+        return {field: getattr(value, field) for field in self._fields}
+
+    def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
+        return self._make(*(self.parts(value, None) | dict(changes())).values())
+
+
+CONSTANT, OPAQUE, FUNCTION, CLASS = Kind(), _Opaque(), _Function(), _Class()
+SEQUENCE, MAPPING, SET, TORCH_MODULE = _Sequence(), _Mapping(), _Set(), _TorchModule()
+_OBJECT, _MODULE = _Object(), _Module()
+_CACHED: Any = type(functools.cache(len))
+_KINDS: dict[Any, Kind] = {
+    _IMMUTABLE: CONSTANT,
+    types.FunctionType: FUNCTION,
+    types.ModuleType: _MODULE,
+    type: CLASS,
+    (tuple, list, collections.deque): SEQUENCE,
+    dict: MAPPING,
+    (set, frozenset): SET,
+    types.SimpleNamespace: _OBJECT,
+    types.BuiltinFunctionType: _Builtin(),
+    types.MethodType: _Record(types.MethodType, "__func__", "__self__"),
+    functools.partial: _Record(
+        lambda f, args, kwargs: functools.partial(f, *args, **kwargs), "func", "args", "keywords"
+    ),
+    slice: _Record(slice, "start", "stop", "step"),
+    property: _Record(property, "fget"),
+    staticmethod: _Record(staticmethod, "__func__"),
+    classmethod: _Record(classmethod, "__func__"),
+    functools.cached_property: _Record(functools.cached_property, "func"),
+    _CACHED: _Record(functools.cache, "__wrapped__"),
+}
+
+
+def register(kind: type, make: Callable[..., Any], *fields: str) -> None:
+    """Say that only `fields` matter in objects of a class, and that `make` takes them."""
+    _KINDS[kind] = _Record(make, *fields)
+
+
+def kind_of(value: Any) -> Kind:
+    kind = _kind_of_type(type(value))
+    if kind is FUNCTION:
+        home = value.__globals__.get("__name__")
+        if home == value.__module__ or is_pure_module(value.__module__):
+            return _kind_in_module(home, is_pure(value)) or kind
+        return kind
+    if kind is _MODULE:  # NumPy's are searched, for its random numbers and its files
+        is_library = is_pure_module(value.__name__) and not value.__name__.startswith("numpy")
+        return CONSTANT if is_library else kind
+    if kind is CLASS and (not _is_python_class(value) or _is_from_library(value)):
+        return CONSTANT if is_pure(value) else OPAQUE
+    if kind is OPAQUE and callable(value) and is_pure(value) and hasattr(value, "__wrapped__"):
+        return CONSTANT
+    return kind
+
+
+@functools.lru_cache(maxsize=1024)
+def _kind_in_module(home: Any, pure: bool) -> Kind | None:
+    if is_pure_module(home):
+        return CONSTANT if pure else OPAQUE
+    return OPAQUE if _is_foreign(home) else None
+
+
+def _is_foreign(module: Any) -> bool:
+    """Whether it is of a library whose code is not worth searching for state."""
+    top = str(module).partition(".")[0]
+    return top in sys.stdlib_module_names or top in ("torch", "jax", "numpy")
+
+
+def _is_plain(key: Any) -> bool:
+    if type(key) in (str, int, float, bool, type(None)):
+        return True
+    return all(map(_is_plain, key)) if type(key) is tuple else kind_of(key) is CONSTANT
+
+
+def hashes_its_keys(value: Any) -> bool:
+    return isinstance(value, _CACHED)
+
+
+@functools.lru_cache(maxsize=1024)
+def _kind_of_type(kind: type) -> Kind:
+    for bases, found in _KINDS.items():
+        if issubclass(kind, bases):
+            return found
+    if torch := sys.modules.get("torch"):
+        if issubclass(kind, torch.nn.Module):
+            return TORCH_MODULE
+        if issubclass(kind, torch.dtype | torch.device):
+            return CONSTANT
+    if kind.__module__ in ("logging", "typing") or kind.__name__ == "_tuplegetter":
+        return CONSTANT
+    for base in kind.__mro__[:-1]:
+        if not _is_python_class(base) or (_is_from_library(base) and not is_pure(base)):
+            return OPAQUE
+    return _OBJECT
+
+
+def _is_python_class(kind: type) -> bool:
+    is_heap = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    return is_heap and not isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
+
+
+def _is_unbound(builtin: Any) -> bool:
+    return isinstance(builtin.__self__, types.ModuleType | None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _own_bases(kind: type) -> list[type]:
+    """Those whose methods may read state other than their object's."""
+    return [base for base in kind.__mro__ if _is_python_class(base) and not _is_from_library(base)]
+
+
+def _is_from_library(kind: type) -> bool:
+    """A class that a factory made for its caller may name the factory's module as its own."""
+    is_there = vars(sys.modules.get(kind.__module__, sys)).get(kind.__name__) is kind
+    return is_there and (is_pure(kind) or _is_foreign(kind.__module__))
+
+
+@functools.lru_cache(maxsize=1024)
+def _special_methods(kind: type) -> list[str]:
+    return [
+        name
+        for name, member in vars(kind).items()
+        if name.startswith("__") and isinstance(member, types.FunctionType | staticmethod)
+        if name not in _IDLE_METHODS
+    ]
+
+
+def is_constructor(key: Any) -> bool:
+    """Whether this part of a class is run only by code that calls the class."""
+    return key[1] in _CONSTRUCTORS
+
+
+def _named(members: Any, names: Names) -> Parts:
+    if names is None:
+        return dict(members)
+    if len(members) > len(names):
+        return {name: members[name] for name in names if name in members}
+    return {name: member for name, member in members.items() if name in names}
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(kind: type) -> tuple[list[str], bool, bool]:
+    """Its slots, whether it has members to look at, and whether a library reads its attributes."""
+    members = [item for base in kind.__mro__ for item in vars(base).items()]
+    slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
+    libraries = [base for base in kind.__mro__ if _is_python_class(base) and _is_from_library(base)]
+    idle = ("abc", "typing", "torch.nn.modules.module")
+    is_read = any(base.__module__ not in idle for base in libraries)
+    return [name for name in slots if not name.startswith("__")], bool(_own_bases(kind)), is_read
+
+
+def _slots(value: Any) -> Parts:
+    return {name: getattr(value, name) for name in _layout(type(value))[0] if hasattr(value, name)}
+
+
+def _attributes(value: Any, names: Names) -> Parts:
+    slots, has_members, is_read_by_library = _layout(type(value))
+    members = getattr(value, "__dict__", {})
+    parts = _named(
+        members | _slots(value) if slots else members, None if is_read_by_library else names
+    )
+    if has_members:
+        parts["__class__"] = type(value)
+    return parts
+
+
+def _set_all(target: Any, changes: Iterator[tuple[Any, Any]]) -> Any:
+    for key, part in changes:
+        if not isinstance(key, str):
+            target[key[0] if isinstance(key, tuple) else key] = part
+        elif key in _layout(type(target))[0]:
+            object.__setattr__(target, key, part)
+        else:
+            vars(target)[key] = part
+    return target

@@ -1,0 +1,231 @@
+"""All that a function can read in a call: its arguments, and the state that it has captured.
+
+    rate, table = 0.5, {"mode": "fast"}
+    f = lambda x: g(x * rate, table["mode"])
+
+The snapshot of `f(x)` has the arrays `[x]`, the floats `[0.5]`, and a key that describes the rest:
+the code of `f` and `g`, the items of `table`, and whatever `g` has captured in turn. Two calls with
+equal keys differ only in their arrays and floats.
+
+Of an object's attributes, only those that some code in the snapshot names are taken.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.runtime.tracing import parts as kinds
+from autodiff.runtime.tracing.arrays import Weak, family_of, require_unmasked
+from autodiff.runtime.tracing.bytecode import REFLECTION, has_number_keys, reads_of
+from autodiff.runtime.tracing.floats import RunTimeFloat
+from autodiff.runtime.tracing.parts import Kind, Parts
+
+_MOST_OBJECTS = 2000  # beyond this, tracing again is about as fast as looking
+_DEEPEST = 100
+_ATOMS = frozenset((type(None), bool, int, str))
+_CONTAINERS = (kinds.SEQUENCE, kinds.MAPPING)
+_SELF = ("self", "__self__", 0)
+
+
+class Vocabulary:
+    """The attributes that the code met so far may read. It only grows."""
+
+    def __init__(self) -> None:
+        self.names: frozenset[str] = frozenset()
+        self.wanted: kinds.Names = self.names  # None once any attribute may be read
+
+    def learn(self, names: frozenset[str]) -> None:
+        if not names <= self.names:
+            self.names |= names
+            self.wanted = self.names if REFLECTION.isdisjoint(self.names) else None
+
+
+class _Same:
+    """An object in a key, which is compared by identity."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+class Snapshot:
+    """An array is an input if it is an argument, alone or in containers, or is not NumPy's."""
+
+    # The defaults of what few calls have.
+    function: Any = None
+    is_opaque = False  # whether there is state that the key does not describe
+    hashes = False  # whether a number may be looked up in a table
+    has_objects = False  # whether the arguments hold more than containers
+    captured: tuple[int, ...] = ()  # the places of the arrays that are not arguments
+    weak: tuple[int, ...] = ()  # and of those that are scalars with no precision of their own
+    _depth = 0
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary, self.names, self.wanted = vocabulary, vocabulary.names, vocabulary.wanted
+        self.key: list[Any] = []
+        self.arrays: list[Any] = []
+        self.floats: list[Any] = []
+        self.objects: dict[int, tuple[int, Any, Kind, Parts]] = {}
+        self.constants: list[tuple[Any, Any]] = []  # NumPy's arrays, each with its digest
+
+    def add_call(
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        state_of_function: Callable[[], Snapshot] | None = None,
+    ) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        key = self.key
+        for place, value in enumerate(args):
+            if type(value) is np.ndarray:
+                self.add_array(value, place, True)
+            else:
+                self.visit(value, place, True)
+        for name, value in kwargs.items():
+            key.append(name)
+            self.visit(value, name, True)
+        self.arguments_end = 0 if self.has_objects else len(key)
+        # An object may be both passed and captured, and `is` can tell.
+        if not state_of_function or self.has_objects or (state := state_of_function()).arrays:
+            self.visit(function, None, False)
+        else:
+            key.append(state.sealed)
+            self.floats += state.floats
+            self.names, self.wanted = state.names, state.wanted
+            if state.is_opaque or state.hashes:
+                self.is_opaque |= state.is_opaque
+                self.hashes |= state.hashes
+
+    def seal(self) -> None:
+        self.sealed = frozenset([tuple(self.key)])  # which is hashed only once
+
+    def is_current(self) -> bool:
+        """Whether all that it describes is still as it was. This is faster than taking another."""
+        for _, value, kind, parts in self.objects.values():
+            now = kind.parts(value, self.wanted)
+            if now.keys() != parts.keys() or any(
+                map(operator.is_not, now.values(), parts.values())
+            ):
+                return False
+        for array, digest in self.constants:
+            if _digest(array) != digest:
+                return False
+        return self.names is self.vocabulary.names
+
+    def visit(self, value: Any, key: Any, is_argument: bool) -> None:
+        """Add `value`, which its parent holds under `key`."""
+        kind = type(value)
+        if kind in _ATOMS:
+            self.key += kind, value
+        elif kind is float:
+            self.add_float(value, key)
+        elif kind is Weak:
+            self.add_array(value.array, key, True, weak=True)
+        elif family := family_of(value):
+            self._visit_array(value, family, key, is_argument)
+        elif isinstance(value, numbers.Number):
+            self.key += kind, repr(value)  # 0.0 == -0.0, and NaN differs from itself
+        else:
+            self.add_object(value, key, is_argument)
+
+    def _visit_array(self, value: Any, family: str, key: Any, is_argument: bool) -> None:
+        if family == "te" and (not is_argument or type(value) is RunTimeFloat):
+            self.key.append(_Same(value))
+        elif family != "numpy":
+            weak = family == "jax" and value.aval.weak_type
+            self.add_array(value, key, is_argument, weak)
+        elif is_argument:
+            require_unmasked(value)
+            self.add_array(value, key, True, isinstance(value, np.floating))
+        elif isinstance(value, np.floating):
+            self.add_float(value, key)
+        elif isinstance(value, np.generic):
+            self.key += type(value), repr(value)
+        elif type(value) is np.ndarray and not value.dtype.hasobject:
+            self.add_constant(value, key)
+        else:
+            self.is_opaque = True
+
+    def add_float(self, value: Any, key: Any) -> None:
+        self.key.append(type(value))
+        self.floats.append(value)
+
+    def add_array(self, value: Any, key: Any, is_argument: bool, weak: bool = False) -> None:
+        if weak:
+            self.weak += (len(self.arrays),)
+        if not is_argument:
+            self.captured += (len(self.arrays),)
+        self.key.append(Weak if weak else np.ndarray)
+        self.arrays.append(value)
+
+    def add_constant(self, value: Any, key: Any) -> None:
+        self.key.append(digest := _digest(value))
+        self.constants.append((value, digest))
+
+    def add_object(self, value: Any, key: Any, is_argument: bool) -> None:
+        kind = kinds.kind_of(value)
+        if kind is kinds.CONSTANT:
+            self.key += type(value), value
+            return
+        # A list of arguments that is passed twice holds two sets of inputs.
+        is_argument = is_argument and kind in _CONTAINERS and self._depth < _DEEPEST
+        # An object's class is not called, unless the code asks for it.
+        is_idle_class = key == "__class__" and "type" not in self.names
+        identity = -id(value) if is_idle_class else id(value)
+        if not is_argument:
+            self.has_objects = True
+            if identity in self.objects:
+                self.add_again(identity, key)
+                return
+            if len(self.objects) > _MOST_OBJECTS or self._depth > _DEEPEST:
+                self.is_opaque = True
+                return
+        if kind.is_opaque(value):
+            self.is_opaque = True
+        self._learn(value, kind, key)
+        parts = kind.parts(value, self.wanted)
+        if not is_argument:
+            self.objects[identity] = len(self.objects), value, kind, parts
+        if is_idle_class:
+            parts = {name: part for name, part in parts.items() if not kinds.is_constructor(name)}
+        self.key += kind.tag(value), tuple(parts)
+        self.add_parts(value, kind, key, parts, None if is_argument else identity)
+
+    def add_again(self, identity: int, key: Any) -> None:
+        self.key += _Same, self.objects[identity][0]
+
+    def add_parts(self, value: Any, kind: Kind, key: Any, parts: Parts, identity: Any) -> None:
+        """A container of arguments has no identity."""
+        self._depth += 1
+        for name, part in parts.items():
+            self.visit(part, name, identity is None)
+        self._depth -= 1
+
+    def _learn(self, value: Any, kind: Kind, key: Any) -> None:
+        if kind is kinds.FUNCTION:
+            reads = reads_of(value.__code__)
+            self.vocabulary.learn(reads.names)
+            self.hashes |= reads.hashes
+        elif kind is kinds.MAPPING or kind is kinds.SET:
+            self.hashes |= has_number_keys(value)
+        elif kind is kinds.TORCH_MODULE and key not in _SELF:  # `forward` is called unnamed
+            self.vocabulary.learn(frozenset(["forward"]))
+        elif kinds.hashes_its_keys(value):
+            self.hashes = True
+
+
+def _digest(array: Any) -> Any:
+    data = array.tobytes()
+    return array.shape, array.dtype, data if len(data) <= 4096 else hashlib.sha1(data).digest()
