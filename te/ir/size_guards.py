@@ -4,21 +4,17 @@ A tracer knows the sizes of the call, so it answers from those and records the a
 Without one there is no answer, and the branch is refused.
 """
 
-import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
 
 from te.core.nodes import Node
 from te.index.simplify import simplify
 
 Oracle = Callable[[Node], bool]
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
-_broadcasting = ContextVar("broadcasting", default=False)
 _oracle: ContextVar[Oracle | None] = ContextVar("size oracle", default=None)
+_is_matching = ContextVar("matching shapes", default=False)
 
 
 @contextmanager
@@ -31,35 +27,20 @@ def deciding_sizes(oracle: Oracle) -> Iterator[None]:
         _oracle.reset(token)
 
 
-class matching_shapes:
-    """For the library's own rules on shapes, by which sizes match only if they always do.
-
-    As a decorator it marks a rule of broadcasting, which is as right if an open size is never
-    taken to be 1. That lets one trace serve a batch of any size.
-    """
-
-    def __enter__(self) -> None:
-        self._token = _oracle.set(_oracle.get() or _unequal)
-
-    def __exit__(self, *_: object) -> None:
-        _oracle.reset(self._token)
-
-    def __call__(self, rule: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-        @functools.wraps(rule)
-        def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-            token = _broadcasting.set(True)
-            try:
-                with matching_shapes():
-                    return rule(*args, **kwargs)
-            finally:
-                _broadcasting.reset(token)
-
-        return wrapper
+@contextmanager
+def matching_shapes() -> Iterator[None]:
+    """For the library's own rules on shapes, by which sizes match only if they always do."""
+    token = _is_matching.set(True)
+    try:
+        with deciding_sizes(_oracle.get() or _unequal):
+            yield
+    finally:
+        _is_matching.reset(token)
 
 
-def is_broadcasting() -> bool:
-    """Whether a rule of broadcasting is what asks the oracle."""
-    return _broadcasting.get()
+def is_matching_shapes() -> bool:
+    """Whether one of those rules, and not the user's code, is what asks the oracle."""
+    return _is_matching.get()
 
 
 def _unequal(condition: Node) -> bool:

@@ -14,6 +14,7 @@ from autodiff.runtime.tracing.sizes import Axis, example
 from autodiff.runtime.tracing.snapshot import Snapshot, Vocabulary
 from autodiff.runtime.tracing.substitution import Places
 from autodiff.runtime.tracing.trace import Recorder, Trace, name_of
+from te.ir.graph import tensors_of
 from te.ir.sizes import size_value
 
 Symbolic = Mapping[str, int | Sequence[int]]
@@ -145,13 +146,18 @@ class TraceCache:
         # What the user has marked needs no check against the call as it is.
         choice = every if every == (frozenset(marked), frozenset()) else None
         choice = self._proved.get((signature, every), choice)
-        if choice is not None and not read and (trace := _attempt(recorder, choice, read, None)):
+        trace = None if choice is None or read else _attempt(recorder, choice, read, None)
+        if trace is not None and not trace.sizes.denied:
             return trace
-        plain, read = _with_fixed_values(recorder, read)
-        if not recorder.call.is_current():  # it changes what it reads, so must run only once
-            return plain
-        trace, choice = _attempt(recorder, every, read, plain), every
-        if trace is None:
+        try:
+            plain, read = _with_fixed_values(recorder.at_examples(), read)
+        except ValueError:
+            if trace is None:
+                raise
+            return trace  # only an open size makes sense of it, as of (0, -1) in `reshape`
+        is_pure = recorder.call.is_current()  # one that changes what it reads must run only once
+        trace, choice = _attempt(recorder, every, read, plain) if is_pure else None, every
+        if trace is None and is_pure:
             choice = _NOTHING
             for more in _steps(recorder, marked, axes, floats):
                 wider = choice[0] | more[0], choice[1] | more[1]
@@ -161,6 +167,8 @@ class TraceCache:
                     trace, choice = found, wider
         if trace is not None and not trace.is_reusable:
             _store(self._proved, (signature, every), choice, MOST_TRACES)
+        if trace is None and signature is None:  # tell PyTorch that the sizes are fixed
+            return recorder.trace((), (), read)
         return trace or plain
 
 
@@ -168,9 +176,9 @@ def _steps(
     recorder: Recorder, marked: list[Axis], axes: list[Axis], floats: list[int]
 ) -> list[Choice]:
     """Axes of equal length may have to be opened together, and may not."""
-    lengths: dict[str, list[Axis]] = {}
+    lengths: dict[int, list[Axis]] = {}
     for place, axis in dict.fromkeys([*marked, *axes]):
-        lengths.setdefault(str(recorder.shapes[place][axis]), []).append((place, axis))
+        lengths.setdefault(example(recorder.shapes[place][axis]), []).append((place, axis))
     groups = [marked, *lengths.values(), *([axis] for axis in [*marked, *axes])]
     singly = [[k] for k in floats] if len(floats) <= _MOST_FLOATS_TRIED else []
     return [
@@ -186,10 +194,25 @@ def _attempt(recorder: Recorder, choice: Choice, read: Any, plain: Trace | None)
     except Exception as error:  # the user's code may raise anything at a value that is not there
         _log.debug("%s cannot leave open %s: %r", recorder.name, _listed(recorder, choice), error)
         return None
-    if plain is not None and _results(trace, recorder) != _results(plain, recorder):
+    if plain is not None and not _agree(trace, plain, recorder):
         _log.debug("%s has other results with %s open", recorder.name, _listed(recorder, choice))
         return None
     return trace
+
+
+def _agree(trace: Trace, plain: Trace, recorder: Recorder) -> bool:
+    if trace.sizes.denied:  # the truth may decide a rank, as it does in `squeeze`
+        ours, theirs = _ranks(trace), _ranks(plain)
+        if any(ours[name] != theirs[name] for name in ours.keys() & theirs.keys()):
+            return False
+    return _results(trace, recorder) == _results(plain, recorder)
+
+
+def _ranks(trace: Trace) -> dict[str, list[int]]:
+    ranks: dict[str, list[int]] = {}
+    for tensor in sorted(tensors_of(trace.operation.outputs), key=lambda tensor: tensor.ndim):
+        ranks.setdefault(tensor.name, []).append(tensor.ndim)
+    return ranks
 
 
 def _results(trace: Trace, recorder: Recorder) -> list[Any]:

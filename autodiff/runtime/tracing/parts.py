@@ -18,7 +18,7 @@ from autodiff.runtime.tracing.bytecode import is_pure, is_pure_module, reads_of
 
 Parts = dict[Any, Any]
 Names = frozenset[str] | None  # the attributes that matter, or None for all
-Changes = Callable[[], Iterator[tuple[Any, Any]]]  # each changed part, under its key
+Changes = Iterator[tuple[Any, Any]]  # each new part under its key, made only when it is reached
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _IMMUTABLE = (
@@ -76,10 +76,10 @@ class _Sequence(Kind):
 
     def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
         if isinstance(value, tuple):
-            new = dict(changes())
+            new = dict(changes)
             items = [new.pop(place, item) for place, item in enumerate(value)]
             return _set_all(tuple.__new__(type(value), items), iter(new.items()))
-        return _set_all(early(copy.copy(value)), changes())
+        return _set_all(early(copy.copy(value)), changes)
 
 
 class _Mapping(_Sequence):
@@ -109,7 +109,7 @@ class _Object(Kind):
         is_namespace = isinstance(value, types.SimpleNamespace)
         twin = early((types.SimpleNamespace if is_namespace else object).__new__(type(value)))
         getattr(twin, "__dict__", {}).update(getattr(value, "__dict__", {}))
-        return _set_all(_set_all(twin, iter(_slots(value).items())), changes())
+        return _set_all(_set_all(twin, iter(_slots(value).items())), changes)
 
 
 class _TorchModule(_Object):
@@ -144,7 +144,7 @@ class _Module(_Object):
     def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
         twin = early(types.ModuleType(value.__name__))
         vars(twin).update(vars(value))
-        return _set_all(twin, changes())
+        return _set_all(twin, changes)
 
 
 class _Class(Kind):
@@ -203,7 +203,7 @@ class _Function(Kind):
         )
         twin.__kwdefaults__, twin.__dict__ = value.__kwdefaults__, value.__dict__
         early(twin)
-        for key, part in changes():
+        for key, part in changes:
             if key in cells:
                 cells[key].cell_contents = part
             elif isinstance(key, tuple):
@@ -224,7 +224,7 @@ class _Builtin(Kind):
         return _is_unbound(value) and not is_pure(value)
 
     def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
-        return getattr(dict(changes())["__self__"], value.__name__) if keys else value
+        return getattr(dict(changes)["__self__"], value.__name__) if keys else value
 
 
 class _Record(Kind):
@@ -240,7 +240,7 @@ class _Record(Kind):
         return {field: getattr(value, field) for field in self._fields}
 
     def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
-        return self._make(*(self.parts(value, None) | dict(changes())).values())
+        return self._make(*(self.parts(value, None) | dict(changes)).values())
 
 
 CONSTANT, OPAQUE, FUNCTION, CLASS = Kind(), _Opaque(), _Function(), _Class()
@@ -403,7 +403,7 @@ def _attributes(value: Any, names: Names) -> Parts:
     return parts
 
 
-def _set_all(target: Any, changes: Iterator[tuple[Any, Any]]) -> Any:
+def _set_all(target: Any, changes: Changes) -> Any:
     for key, part in changes:
         if not isinstance(key, str):
             target[key[0] if isinstance(key, tuple) else key] = part

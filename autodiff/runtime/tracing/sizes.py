@@ -3,7 +3,11 @@
     s[n // 2] if n % 2 else s[0]        traced at n = 5, holds wherever `n % 2 != 0`
 
 Each open axis starts as a size of its own. Two become one only if the function needs them equal.
+The library's rules on shapes are first told that sizes differ, as they are outside a trace, so that
+a batch of 1 or two lengths that happen to agree give the same graph as any others.
 """
+
+from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +15,7 @@ from typing import Any
 
 from te.core.nodes import Node, reads_data, walk
 from te.ir.graph import checks_of
-from te.ir.size_guards import is_broadcasting
+from te.ir.size_guards import is_matching_shapes
 from te.ir.sizes import size_value
 from te.ir.tensor import Tensor
 
@@ -19,12 +23,19 @@ Shapes = Sequence[Sequence[Any]]  # of integers, which may be PyTorch's symbolic
 Axis = tuple[int, int]  # the place of an array, and one of its axes
 Template = tuple[tuple[int | str, ...], ...]  # shapes, with a name for each symbolic size
 
+_ANY_SIZE = 8  # for one that PyTorch learns only from data
 _COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "eq", "ne")}
 
 
 class SizeGuards:
-    def __init__(self, shapes: Shapes, groups: Iterable[Iterable[Axis]]) -> None:
-        """The axes in each of `groups` are one symbolic size, and all others are fixed."""
+    def __init__(
+        self, shapes: Shapes, groups: Iterable[Iterable[Axis]], needed: Iterable[Node] = ()
+    ) -> None:
+        """The axes in each of `groups` are one symbolic size, and all others are fixed.
+
+        `needed` are the equalities that the library is told the truth about.
+        """
+        self.shapes, self.needed = shapes, set(needed)
         self.groups = {f"n{k}": group for k, group in enumerate(sorted(map(sorted, groups)))}
         names = {axis: name for name, group in self.groups.items() for axis in group}
         self.template: Template = tuple(
@@ -33,30 +44,41 @@ class SizeGuards:
         )
         self.sizes = {name: shapes[place][axis] for (place, axis), name in names.items()}
         self.answers: dict[Node, bool] = {}
+        self.denied: list[Node] = []  # equalities that hold, though the library was told otherwise
         self.equal: list[tuple[str, str]] = []  # sizes that had better be one
-        self._ones: set[frozenset[Node]] = set()
         self.is_sealed = False
 
     def decide(self, condition: Node) -> bool:
-        if condition in self.answers:
-            return self.answers[condition]
-        is_equality = condition.op in ("eq", "ne")
-        is_about_one = is_equality and any(_is_one(arg) for arg in condition.args)
-        # An axis that is read in full needs no broadcasting, even if it has one element. If it did
-        # need it, the shapes would not match, and it is then traced as fixed.
-        if is_about_one and is_broadcasting():
-            return (frozenset(condition.args) in self._ones) == (condition.op == "eq")
-        if self.is_sealed:
+        is_equality, if_equal = condition.op in ("eq", "ne"), condition.op == "eq"
+        if is_equality and is_matching_shapes() and condition not in self.needed:
+            if not self.is_sealed:
+                examples = {name: example(size) for name, size in self.sizes.items()}
+                self.answers[condition] = _truth(condition, examples)
+                if self.answers[condition] == if_equal:
+                    self.denied.append(condition)
+            return not if_equal
+        if self.is_sealed and condition not in self.answers:
             raise TypeError(
                 f"A gradient rule asks whether `{condition}`, which it did not when the op was "
                 "called. Write te.if_then_else."
             )
-        answer = self.answers[condition] = _truth(condition, self.sizes)
-        if is_equality and answer == (condition.op == "eq"):
-            self._note_if_equal(_sizes_in([condition]))
-            if is_about_one:
-                self._ones.add(frozenset(condition.args))
-        return answer
+        if not self.is_sealed:
+            self.answers[condition] = _truth(condition, self.sizes)
+            if is_equality and self.answers[condition] == if_equal:
+                self._note_if_equal(_sizes_in([condition]))
+        return self.answers[condition]
+
+    def after_failure(self) -> SizeGuards | None:
+        """The guards with which to try again, if an equality may be what the function lacked."""
+        for condition in reversed(self.denied):
+            if not self.equal:
+                self._note_if_equal(_sizes_in([condition]))
+        if not self.equal and self.denied:
+            needed = [*self.needed, self.denied[-1]]
+            return SizeGuards(self.shapes, self.groups.values(), needed)
+        if not self.equal:  # some shapes are compared with no question asked
+            self._note_if_equal(list(self.sizes))
+        return self.merged()
 
     def note_checks(self, outputs: Sequence[Tensor]) -> None:
         """Reading one axis along another is checked at each call, unless they are one size."""
@@ -64,25 +86,28 @@ class SizeGuards:
             if not reads_data(check.index):
                 self._note_if_equal(_sizes_in([check.index, check.extent, *check.index.free]))
 
-    def note_all(self) -> None:
-        self._note_if_equal(list(self.sizes))
-
     def _note_if_equal(self, names: Sequence[str]) -> None:
-        first: dict[str, str] = {}
+        first: dict[int, str] = {}
         for name in filter(self.sizes.__contains__, names):
-            # Comparing PyTorch's sizes themselves would make the answer a condition of its graph.
-            if (other := first.setdefault(str(self.sizes[name]), name)) != name:
+            if (other := first.setdefault(example(self.sizes[name]), name)) != name:
                 self.equal.append((other, name))
 
-    def merged(self) -> list[set[Axis]]:
+    def merged(self) -> SizeGuards | None:
+        """The guards in which the sizes that had better be one are, if there are any."""
         groups = {name: set(group) for name, group in self.groups.items()}
-        for pair in self.equal:
-            both = groups[pair[0]] | groups[pair[1]]
+        for first, second in self.equal:
+            both = groups[first] | groups[second]
             groups = {name: both if group <= both else group for name, group in groups.items()}
-        return list({min(group): group for group in groups.values()}.values())
+        distinct = {min(group): group for group in groups.values()}
+        return SizeGuards(self.shapes, distinct.values()) if self.equal else None
 
     def seal(self) -> None:
-        self.is_sealed, self.sizes = True, {}
+        """Only the answers given so far may be asked for from now on."""
+        for (place, axis), *others in self.groups.values():
+            for other, its_axis in others:  # PyTorch takes the question as a guard of its own
+                if self.shapes[place][axis] != self.shapes[other][its_axis]:
+                    raise AssertionError("Sizes that differ were made one.")
+        self.is_sealed, self.sizes, self.shapes = True, {}, ()
 
     def hold_for(self, shapes: Shapes) -> bool:
         sizes: dict[str, int] = {}
@@ -93,10 +118,6 @@ class SizeGuards:
                 if n != (sizes.setdefault(extent, n) if isinstance(extent, str) else extent):
                     return False
         return all(_truth(condition, sizes) == answer for condition, answer in self.answers.items())
-
-
-def _is_one(node: Node) -> bool:
-    return node.op == "const" and node.data == 1
 
 
 def _sizes_in(roots: Sequence[Node]) -> list[str]:
@@ -110,6 +131,8 @@ def _truth(condition: Node, sizes: Mapping[str, Any]) -> bool:
     return bool(size_value(condition, {name: int(sizes[name]) for name in _sizes_in([condition])}))
 
 
-def example(size: Any) -> int | None:
+def example(size: Any) -> int:
     """The value that a size has in this call, read without making PyTorch's graph depend on it."""
-    return size if isinstance(size, int) else getattr(getattr(size, "node", None), "hint", None)
+    if hasattr(size, "node"):
+        return _ANY_SIZE if size.node.hint is None else int(size.node.hint)
+    return int(size)

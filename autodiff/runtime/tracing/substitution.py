@@ -7,10 +7,11 @@ replaced value are copied, and all the others are shared.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from autodiff.runtime.tracing.parts import CONSTANT, Kind, Parts
+from autodiff.runtime.tracing.parts import CONSTANT, Kind, Names, Parts
 from autodiff.runtime.tracing.snapshot import Snapshot, Vocabulary
 
 
@@ -20,7 +21,6 @@ class Place:
     kind: Kind
     path: tuple[Any, ...]  # the keys that first led to it; that of the function starts with None
     parts: dict[Any, Place] = dataclasses.field(default_factory=dict)
-    holders: list[Place] = dataclasses.field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -38,6 +38,7 @@ class Places(Snapshot):
         self.float_places: list[Place] = []
         self.constant_places: list[Place] = []
         self._places: dict[int, Place] = {}
+        self._holders: dict[Place, list[Place]] = {}
 
     @classmethod
     def of(cls, call: Snapshot) -> Places:
@@ -48,7 +49,7 @@ class Places(Snapshot):
 
     def _hold(self, place: Place, key: Any) -> Place:
         self._holder.parts[key] = place
-        place.holders.append(self._holder)
+        self._holders.setdefault(place, []).append(self._holder)
         return place
 
     def _new(self, value: Any, key: Any, kind: Kind = CONSTANT) -> Place:
@@ -97,38 +98,42 @@ class Places(Snapshot):
 
     def call_with(self, new: Mapping[Place, Any]) -> tuple[Any, list[Any], dict[str, Any]]:
         """The function and its arguments, with `new` values in places that are not fixed."""
-        made = self._copies(new, _closure(new, lambda place: place.holders))
-        args = [made(place, value) for place, value in enumerate(self.args)]
-        kwargs = {name: made(name, value) for name, value in self.kwargs.items()}
-        return made(None, self.function), args, kwargs
+        copies = _Copies(new, _closure(new, lambda p: self._holders.get(p, ())), self.wanted)
+        args = [copies.part(self.root, place, value) for place, value in enumerate(self.args)]
+        kwargs = {name: copies.part(self.root, name, value) for name, value in self.kwargs.items()}
+        return copies.part(self.root, None, self.function), args, kwargs
 
     def frozen(self) -> Any:
         """A copy of the function that later changes do not reach, except in fixed places."""
         fixed = self.fixed()
         arrays = {place: place.value.copy() for place in self.constant_places}
         mutable = {p for p in self._places.values() if p.kind.can_copy and p not in fixed}
-        return self._copies(arrays, mutable, every_part=True)(None, self.function)
+        copies = _Copies(arrays, mutable, self.wanted, every_part=True)
+        return copies.part(self.root, None, self.function)
 
-    def _copies(
-        self, new: Mapping[Place, Any], copied: set[Place], every_part: bool = False
-    ) -> Any:
-        done = dict(new)
 
-        def make(place: Place) -> Any:
-            if place in done or place not in copied:
-                return done.get(place, place.value)
-            values = place.kind.parts(place.value, self.wanted)
-            keys = {k for k in values if k != "__class__"} if every_part else set()
-            keys |= {key for key, part in place.parts.items() if part in copied}
+class _Copies:
+    def __init__(
+        self, new: Mapping[Place, Any], copied: set[Place], names: Names, every_part: bool = False
+    ) -> None:
+        self._done, self._copied, self._names, self._every_part = (
+            dict(new),
+            copied,
+            names,
+            every_part,
+        )
 
-            def changes() -> Any:
-                for key in filter(keys.__contains__, values):
-                    yield key, make(place.parts[key]) if key in place.parts else values[key]
-
-            twin = place.kind.copy(place.value, keys, changes, lambda x: done.setdefault(place, x))
-            return done.setdefault(place, twin)
-
-        return lambda key, old: make(self.root.parts[key]) if key in self.root.parts else old
+    def part(self, holder: Place, key: Any, value: Any) -> Any:
+        """What takes the place of `value`, which `holder` has under `key`."""
+        place = holder.parts.get(key)
+        if place is None or place in self._done or place not in self._copied:
+            return self._done.get(place, value)  # type: ignore[arg-type]
+        parts = place.kind.parts(value, self._names)
+        keys = set(parts) - {"__class__"} if self._every_part else set()
+        keys |= {name for name, part in place.parts.items() if part in self._copied}
+        changes = ((k, self.part(place, k, part)) for k, part in parts.items() if k in keys)
+        keep = functools.partial(self._done.setdefault, place)
+        return keep(place.kind.copy(value, keys, changes, keep))
 
 
 def _closure(start: Iterable[Place], neighbours: Any) -> set[Place]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,7 +12,7 @@ from autodiff.runtime.tracing.arrays import supported_dtype
 from autodiff.runtime.tracing.floats import FloatGuards
 from autodiff.runtime.tracing.operation import Operation
 from autodiff.runtime.tracing.rules import settle_rules
-from autodiff.runtime.tracing.sizes import Axis, SizeGuards
+from autodiff.runtime.tracing.sizes import Axis, SizeGuards, example
 from autodiff.runtime.tracing.substitution import Place, Places
 from te.core import dtypes
 from te.core.nodes import Node, next_serial, walk
@@ -98,23 +99,27 @@ class Recorder:
         self.call, self.name, self.names = call, name_of(call.function), array_names(call)
         self.shapes, self.dtypes = [x.shape for x in arrays], [x.dtype for x in arrays]
 
+    def at_examples(self) -> Recorder:
+        """One whose traces leave no guard on PyTorch's symbolic sizes."""
+        twin = copy.copy(self)
+        twin.shapes = [tuple(map(example, shape)) for shape in self.shapes]
+        return twin
+
     def trace(self, axes: Iterable[Axis], floats: Collection[int], read: Collection[int]) -> Trace:
         """With symbolic `axes` and run-time `floats`. The arrays at `read` are left as they are."""
-        groups = [{axis} for axis in axes if axis[0] not in read]
+        sizes = SizeGuards(self.shapes, [[axis] for axis in axes if axis[0] not in read])
         while True:
-            sizes = SizeGuards(self.shapes, groups)
             try:
                 trace = self._run(sizes, floats, read)
             except Exception:
-                if not sizes.equal:  # some shapes are compared with no question asked
-                    sizes.note_all()
-                if not sizes.equal:
+                if not (again := sizes.after_failure()):
                     raise
-            if not sizes.equal:
-                sizes.seal()
-                trace.floats.is_sealed = True
-                return trace
-            groups = sizes.merged()
+            else:
+                if not (again := sizes.merged()):
+                    sizes.seal()
+                    trace.floats.is_sealed = True
+                    return trace
+            sizes = again
 
     def _run(self, sizes: SizeGuards, open_floats: Collection[int], read: Collection[int]) -> Trace:
         call, since, floats = self.call, next_serial(), FloatGuards(self.call.floats)

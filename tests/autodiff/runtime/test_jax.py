@@ -75,6 +75,8 @@ def test_shard_map_sums_the_gradient_of_a_shared_operand(run_python):
             sharded = jax.shard_map(layer, in_specs=(split, jax.P()), out_specs=split)
             rows = jax.device_put(x, split)
             gradient = jax.jit(jax.grad(lambda w: sharded(rows, w).sum()))(w)
+            of_rows = jax.jit(jax.grad(lambda x: layer(x, w).sum()))(rows)
+        assert np.allclose(of_rows, np.cosh(x @ w) ** -2 @ w.T)
         print(abs(np.asarray(gradient) - x.T @ np.cosh(x @ w) ** -2).max())
     """
     assert float(run_python(script, JAX_NUM_CPU_DEVICES="2", JAX_ENABLE_X64="1")) < 1e-12
@@ -133,3 +135,29 @@ def test_other_dtypes_devices_and_processes_are_refused():
     jax.jit(layer)(X[0], W)
     with pytest.raises(Exception, match="traced in another process"):
         jax.ffi.ffi_call("tegrad_call", W)(W, key=np.int64(1)).block_until_ready()
+
+
+def test_a_captured_tracer_gets_its_gradient():
+    def loss(w):
+        return autodiff.custom_op(lambda x: layer(x, w))(X[0]).sum()
+
+    assert_allclose(jax.jit(jax.grad(loss))(W), jax.grad(lambda w: composed(X[0], w).sum())(W))
+
+
+def test_a_run_time_float_keeps_all_its_bits_without_x64(builds):
+    op = autodiff.custom_op(lambda x, big: x * te.sin(big))
+    with jax.enable_x64(False):
+        x = jnp.ones(2)
+        for big in (1e15 + 1, 1e15 + 2, 1e15 + 3):
+            assert_allclose(op(x, big), np.sin(big), rtol=1e-6)
+        assert len(builds) == 2
+        slopes = jax.jit(jax.vmap(jax.grad(lambda x: op(x, 1e15).sum())))(x[None])
+        assert_allclose(slopes, np.sin(1e15), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "number"), [("float32", 0.1), ("int8", 3), ("float16", 2)])
+def test_python_numbers_stay_weak_under_jit(dtype, number):
+    op, x = autodiff.custom_op(lambda x, by: x * by), jnp.ones(2, dtype)
+    assert jax.eval_shape(op, x, number).dtype == dtype
+    if dtype == "int8":
+        assert jax.jit(op)(x, number).tolist() == [3, 3]

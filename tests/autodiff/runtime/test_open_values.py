@@ -80,7 +80,9 @@ def test_sizes_that_happen_to_be_equal_compile_nothing(builds, symbolic):
 
 
 def test_axes_that_are_read_together_need_no_check(builds):
-    op = custom_op(lambda a, b: te.compute(a.shape, lambda i: a[i] * b[i]), symbolic={"a": 0, "b": 0})
+    op = custom_op(
+        lambda a, b: te.compute(a.shape, lambda i: a[i] * b[i]), symbolic={"a": 0, "b": 0}
+    )
     assert_array_equal(op(ramp(3), ramp(3)), ramp(3) ** 2)
     assert not any(tensor.checks for tensor in builds[0].outputs)
     assert_array_equal(op(ramp(3), ramp(4)), ramp(3) ** 2)
@@ -91,6 +93,7 @@ def test_axes_that_are_read_together_need_no_check(builds):
     [
         lambda a, b: a + b,
         lambda a, b: ops.squeeze(a),
+        lambda a, b: ops.reshape(ops.softmax(ops.squeeze(a), 0), a.shape),
         lambda a, b: ops.broadcast_to(a, b.shape),
         lambda a, b: a.astype("int8") * a.shape[0],
     ],

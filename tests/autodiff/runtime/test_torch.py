@@ -1,3 +1,5 @@
+import gc
+import io
 import socket
 
 import numpy as np
@@ -209,3 +211,106 @@ def test_distributed_data_parallel_matches_one_process(run_python, tmp_path):
     """
     _, loopback = socket.if_nameindex()[0]
     assert float(run_python(script, GLOO_SOCKET_IFNAME=loopback)) > 0.01
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ModuleList([torch.nn.Linear(5, 1, bias=False).double()])
+        self.spare = torch.nn.Parameter(torch.ones(1).double())
+        self.register_buffer("shift", torch.zeros((), dtype=torch.float64))
+        self.rate = 1.0
+
+    @autodiff.custom_op
+    def formula(self, x):
+        y = x * self.layers[0].weight * self.rate + self.shift.item()
+        return y if self.training else y * self.spare
+
+    def forward(self, x):
+        return self.formula(x)
+
+
+def test_a_method_follows_its_module_and_gives_parameters_their_gradients():
+    model = Scaled()
+    for model.rate in (1.0, 2.0, 3.0):
+        weight = model.layers[0].weight
+        model.shift += 1
+        model.zero_grad()
+        y = model(VALUES)
+        y.sum().backward()
+        assert_close(y, VALUES * weight * model.rate + model.shift)
+        assert_close(weight.grad[0], VALUES * model.rate)
+        assert model.spare.grad is None
+    stored = io.BytesIO()
+    torch.save(model, stored)
+    twin = torch.load(io.BytesIO(stored.getvalue()), weights_only=False)
+    twin.rate = 0.0
+    assert_close(torch.compile(twin, backend="eager")(VALUES), torch.full_like(y, 3))
+
+
+def test_a_captured_parameter_is_never_a_constant():
+    w = leaf(VALUES)
+
+    class Holder:
+        weight = w
+
+    with pytest.raises(TypeError, match=r"captured array weight .* cannot get its gradient"):
+        autodiff.custom_op(lambda x: x * Holder.weight)(VALUES)
+    with pytest.raises(AttributeError, match="these are te tensors, to get a gradient: w"):
+        autodiff.custom_op(lambda x: x * w.tolist())(VALUES)
+
+
+def test_a_numpy_argument_may_change_before_backward():
+    w, scale = leaf(VALUES), np.array(3.0)
+    y = several(w, scale)[1]
+    scale[...] = 7
+    y.sum().backward()
+    assert w.grad.tolist() == [3] * 5
+
+
+def test_every_byte_but_zero_is_true():
+    mask = torch.tensor([2, 0, 1, 128, 0, 7], dtype=torch.uint8).view(torch.bool)
+    assert autodiff.custom_op(lambda m: m.astype("int32"))(mask[::2]).tolist() == [1, 1, 0]
+
+
+def test_compiled_code_sees_a_change_of_state():
+    state = {"sign": 1}
+    op = autodiff.custom_op(lambda x: x * state["sign"])
+    model = compiled(lambda x: op(x) + 1)
+    for state["sign"] in (1, -1, 1):
+        assert_close(model(VALUES), VALUES * state["sign"] + 1)
+
+    def flipping(x):
+        state["sign"] = -state["sign"]
+        return op(x)
+
+    model = torch.compile(flipping, backend="eager")
+    assert_close([model(VALUES), model(VALUES)], [-VALUES, VALUES])
+
+
+def test_an_exported_graph_has_open_sizes_its_own_rules_and_every_mode():
+    def product(factor):
+        return autodiff.custom_op(
+            lambda x: te.custom_gradient(x * x, [x], lambda t, deps, head: head * factor)
+        )
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return product(2)(x) + product(5)(x)
+
+    axes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("columns")}
+    model = torch.export.export(Model(), (X,), dynamic_shapes=(axes,)).module()
+    gc.collect()  # the graph outlives the ops
+    x = X[:3]
+    assert_close(func.jvp(model, (x,), (x,)), (2 * x * x, 7 * x))
+    assert_close(gradients(model, x)[1], 7 * (2 * x * x).cos())
+    with torch.autograd.forward_ad.dual_level():
+        y = model(torch.autograd.forward_ad.make_dual(x, x))
+        assert_close(torch.autograd.forward_ad.unpack_dual(y).tangent, 7 * x)
+
+
+def test_compile_takes_forward_mode():
+    def tangent(x):
+        return func.jvp(lambda y: straight_through(y), (x,), (x,))[1]
+
+    assert_close(compiled(tangent)(VALUES), 3 * VALUES)

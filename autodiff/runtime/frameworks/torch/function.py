@@ -226,7 +226,9 @@ def _kernel(run: Callable[..., Sequence[torch.Tensor]]) -> Callable[..., list[to
 # An exported graph calls the library op alone, so that applies the autograd functions in turn.
 # `torch.library.register_autograd` has no forward mode, and would give tangents of zero.
 _library = torch.library.Library("tegrad", "DEF")  # type: ignore[no-untyped-call]
-_library.define("call(Tensor[] tensors, str fingerprint) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
+_library.define(
+    "call(Tensor[] tensors, str fingerprint) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag]
+)  # type: ignore[no-untyped-call]
 for _key, _run_at_key in {
     "CPU": lambda operation, *tensors: _launch(operation, tensors),
     "Autograd": _InGraph.apply,
