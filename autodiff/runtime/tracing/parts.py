@@ -10,12 +10,13 @@ import re
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from autodiff.runtime.tracing.bytecode import is_pure, is_pure_module, reads_of
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Parts = dict[Any, Any]
 Names = frozenset[str] | None  # the attributes that matter, or None for all
 Changes = Iterator[tuple[Any, Any]]  # each new part under its key, made only when it is reached
@@ -35,6 +36,10 @@ _IDLE_METHODS = frozenset(
 )
 _CONSTRUCTORS = frozenset(("__new__", "__init__", "__post_init__"))
 _TORCH_STORES = ("_parameters", "_buffers", "_modules")
+
+
+def _remembered(function: Function) -> Function:
+    return cast(Function, functools.lru_cache(maxsize=1024)(function))
 
 
 class Kind:
@@ -292,7 +297,7 @@ def kind_of(value: Any) -> Kind:
     return kind
 
 
-@functools.lru_cache(maxsize=1024)
+@_remembered
 def _kind_in_module(home: Any, pure: bool) -> Kind | None:
     if is_pure_module(home):
         return CONSTANT if pure else OPAQUE
@@ -315,7 +320,7 @@ def hashes_its_keys(value: Any) -> bool:
     return isinstance(value, _CACHED)
 
 
-@functools.lru_cache(maxsize=1024)
+@_remembered
 def _kind_of_type(kind: type) -> Kind:
     for bases, found in _KINDS.items():
         if issubclass(kind, bases):
@@ -342,7 +347,7 @@ def _is_unbound(builtin: Any) -> bool:
     return isinstance(builtin.__self__, types.ModuleType | None)
 
 
-@functools.lru_cache(maxsize=1024)
+@_remembered
 def _own_bases(kind: type) -> list[type]:
     """Those whose methods may read state other than their object's."""
     return [base for base in kind.__mro__ if _is_python_class(base) and not _is_from_library(base)]
@@ -354,7 +359,7 @@ def _is_from_library(kind: type) -> bool:
     return is_there and (is_pure(kind) or _is_foreign(kind.__module__))
 
 
-@functools.lru_cache(maxsize=1024)
+@_remembered
 def _special_methods(kind: type) -> list[str]:
     return [
         name
@@ -377,7 +382,7 @@ def _named(members: Any, names: Names) -> Parts:
     return {name: member for name, member in members.items() if name in names}
 
 
-@functools.lru_cache(maxsize=1024)
+@_remembered
 def _layout(kind: type) -> tuple[list[str], bool, bool]:
     """Its slots, whether it has members to look at, and whether a library reads its attributes."""
     members = [item for base in kind.__mro__ for item in vars(base).items()]
