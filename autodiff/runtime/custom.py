@@ -30,7 +30,6 @@ from te.ir.serialise import require_format
 
 FORMAT = 1
 _ADAPTERS = {
-    "numpy": "autodiff.runtime.frameworks.numpy",
     "torch": "autodiff.runtime.frameworks.torch.function",
     "jax": "autodiff.runtime.frameworks.jax.primitive",
 }
@@ -61,8 +60,13 @@ class CustomOp:
             from autodiff.runtime.frameworks.torch.dynamo import call_while_compiling
 
             return call_while_compiling(self, args, kwargs)
+        trace, scalars = self.tracer.recall(args)
+        if trace is not None and not kwargs:
+            return trace.pack(trace.operation.kernel(*args, *scalars))
         call = self.tracer.snapshot(args, kwargs)
-        family = self._family_of_call(call)
+        family = self._family_of_call(call) if call.captured else self.family_of(call.arrays)
+        if family == "numpy":
+            return numpy_adapter.call(self.tracer, call)
         if family == "te":
             return _call_on_te(call)
         if family == "autodiff":
@@ -86,8 +90,6 @@ class CustomOp:
 
     def _family_of_call(self, call: Snapshot) -> str:
         """A captured array has a say only if it is being differentiated."""
-        if not call.captured:
-            return self.family_of(call.arrays)
         passed = [x for place, x in enumerate(call.arrays) if place not in call.captured]
         captured = [call.arrays[place] for place in call.captured]
         if (family := self.family_of(passed)) == "te":

@@ -149,6 +149,7 @@ class TraceCache:
         trace = None if choice is None or read else _attempt(recorder, choice, read, None)
         if trace is not None and not trace.sizes.denied:
             return trace
+        recorder.call.watch()
         try:
             plain, read = _with_fixed_values(recorder.at_examples(), read)
         except ValueError:

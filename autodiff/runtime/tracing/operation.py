@@ -84,6 +84,7 @@ class Operation:
         self.saved_places = [self.results.index(tensor) for tensor in saved]
         self.float_inputs = tuple(is_float(tensor.dtype) for tensor in inputs)
         self.float_outputs = tuple(is_float(tensor.dtype) for tensor in outputs)
+        self._kernel: Kernel | None = None
         self.derived: dict[Any, Any] = {}
 
     def definitions(self) -> Sequence[Tensor]:
@@ -91,9 +92,10 @@ class Operation:
         return self.results
 
     @property
-    @_once
     def kernel(self) -> Kernel:
-        return build(self.definitions(), self.operands)
+        if self._kernel is None:
+            self._kernel = build(self.definitions(), self.operands)
+        return self._kernel
 
     @property
     @_once

@@ -5,11 +5,14 @@ import copy
 import datetime
 import enum
 import functools
+import numbers
+import operator
 import pathlib
 import re
 import sys
 import types
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -18,6 +21,7 @@ from autodiff.runtime.tracing.bytecode import is_pure, is_pure_module, reads_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Parts = dict[Any, Any]
+Probe = Callable[[], Any]
 Names = frozenset[str] | None  # the attributes that matter, or None for all
 Changes = Iterator[tuple[Any, Any]]  # each new part under its key, made only when it is reached
 
@@ -35,6 +39,7 @@ _IDLE_METHODS = frozenset(
     """.split()  # noqa: SIM905
 )
 _CONSTRUCTORS = frozenset(("__new__", "__init__", "__post_init__"))
+_ABSENT, _CONTENTS = object(), operator.attrgetter("cell_contents")
 _TORCH_STORES = ("_parameters", "_buffers", "_modules")
 
 
@@ -57,6 +62,16 @@ class Kind:
     def is_opaque(self, value: Any) -> bool:
         """Whether it has state that its parts do not show."""
         return False
+
+    def probes(self, value: Any, names: Names) -> list[Probe]:
+        """Calls that keep giving the very same results for as long as its parts stay the same."""
+        before = self.parts(value, names)
+
+        def is_same() -> bool:
+            now = self.parts(value, names)
+            return [*now] == [*before] and all(map(operator.is_, now.values(), before.values()))
+
+        return [is_same]
 
     def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
         """A copy with new parts under `keys`. One that may be in a cycle goes to `early` first."""
@@ -110,6 +125,15 @@ class _Object(Kind):
     def parts(self, value: Any, names: Names) -> Parts:
         return _attributes(value, names)
 
+    def probes(self, value: Any, names: Names) -> list[Probe]:
+        slots, _, is_read_by_library = _layout(type(value))
+        if names is None or slots or is_read_by_library or not hasattr(value, "__dict__"):
+            return super().probes(value, names)
+        probes = [partial(type, value), partial(vars, value), *_lookups(vars(value), names)]
+        for store in _TORCH_STORES if self is TORCH_MODULE else ():
+            probes += partial(vars(value).get, store), *_lookups(vars(value).get(store, {}), names)
+        return probes
+
     def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
         is_namespace = isinstance(value, types.SimpleNamespace)
         twin = early((types.SimpleNamespace if is_namespace else object).__new__(type(value)))
@@ -136,9 +160,12 @@ class _TorchModule(_Object):
         return twin
 
 
-class _Module(_Object):
+class _Module(Kind):
     def tag(self, value: Any) -> Any:
         return value
+
+    def probes(self, value: Any, names: Names) -> list[Probe]:
+        return super().probes(value, names) if names is None else _lookups(vars(value), names)
 
     def parts(self, value: Any, names: Names) -> Parts:
         return _named(vars(value), names)
@@ -165,6 +192,12 @@ class _Class(Kind):
                 if not name.startswith("__") and name != "_abc_impl":
                     parts[place, name] = member
         return parts
+
+    def probes(self, value: Any, names: Names) -> list[Probe]:
+        if names is None:
+            return super().probes(value, names)
+        wanted = [(vars(base), names.union(_special_methods(base))) for base in _own_bases(value)]
+        return [probe for members, keys in wanted for probe in _lookups(members, keys)]
 
 
 class _Function(Kind):
@@ -196,6 +229,21 @@ class _Function(Kind):
 
     def is_opaque(self, value: Any) -> bool:
         return reads_of(value.__code__).is_impure
+
+    def probes(self, value: Any, names: Names) -> list[Probe]:
+        reads = reads_of(value.__code__)
+        is_assigned = self.parts(value, names).keys() >= set(value.__code__.co_freevars)
+        if reads.imports or not is_assigned:
+            return super().probes(value, names)
+        return [
+            *(
+                partial(getattr, value, name)
+                for name in ("__code__", "__defaults__", "__kwdefaults__")
+            ),
+            partial(bool, value.__dict__),
+            *(partial(_CONTENTS, cell) for cell in value.__closure__ or ()),
+            *_lookups(value.__globals__, frozenset(reads.globals)),
+        ]
 
     def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
         # What is not replaced stays shared, so that the function can still assign to it.
@@ -263,8 +311,8 @@ _KINDS: dict[Any, Kind] = {
     types.SimpleNamespace: _OBJECT,
     types.BuiltinFunctionType: _Builtin(),
     types.MethodType: _Record(types.MethodType, "__func__", "__self__"),
-    functools.partial: _Record(
-        lambda f, args, kwargs: functools.partial(f, *args, **kwargs), "func", "args", "keywords"
+    partial: _Record(
+        lambda f, args, kwargs: partial(f, *args, **kwargs), "func", "args", "keywords"
     ),
     slice: _Record(slice, "start", "stop", "step"),
     property: _Record(property, "fget"),
@@ -282,6 +330,8 @@ def register(kind: type, make: Callable[..., Any], *fields: str) -> None:
 
 def kind_of(value: Any) -> Kind:
     kind = _kind_of_type(type(value))
+    if kind is _OBJECT:
+        return kind
     if kind is FUNCTION:
         home = value.__globals__.get("__name__")
         if home == value.__module__ or is_pure_module(value.__module__):
@@ -290,7 +340,7 @@ def kind_of(value: Any) -> Kind:
     if kind is _MODULE:  # NumPy's are searched, for its random numbers and its files
         is_library = is_pure_module(value.__name__) and not value.__name__.startswith("numpy")
         return CONSTANT if is_library else kind
-    if kind is CLASS and (not _is_python_class(value) or _is_from_library(value)):
+    if kind is CLASS and value not in _own_bases(value):
         return CONSTANT if is_pure(value) else OPAQUE
     if kind is OPAQUE and callable(value) and is_pure(value) and hasattr(value, "__wrapped__"):
         return CONSTANT
@@ -314,6 +364,11 @@ def _is_plain(key: Any) -> bool:
     if type(key) in (str, int, float, bool, type(None)):
         return True
     return all(map(_is_plain, key)) if type(key) is tuple else kind_of(key) is CONSTANT
+
+
+@_remembered
+def is_number(kind: type) -> bool:
+    return issubclass(kind, numbers.Number)
 
 
 def hashes_its_keys(value: Any) -> bool:
@@ -372,6 +427,13 @@ def _special_methods(kind: type) -> list[str]:
 def is_constructor(key: Any) -> bool:
     """Whether this part of a class is run only by code that calls the class."""
     return key[1] in _CONSTRUCTORS
+
+
+def _lookups(members: Any, names: frozenset[str]) -> list[Probe]:
+    """Probes for which of `names` are among `members`, and for what they are there."""
+    present = [partial(members.get, name, _ABSENT) for name in names if name in members]
+    absent = names.difference(members)
+    return [*present, partial(members.keys().isdisjoint, absent)] if absent else present
 
 
 def _named(members: Any, names: Names) -> Parts:

@@ -13,7 +13,6 @@ Of an object's attributes, only those that some code in the snapshot names are t
 from __future__ import annotations
 
 import hashlib
-import numbers
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -64,9 +63,9 @@ class Snapshot:
 
     # The defaults of what few calls have.
     function: Any = None
+    state: Snapshot | None = None  # that of the function alone, if the key refers to it
     is_opaque = False  # whether there is state that the key does not describe
     hashes = False  # whether a number may be looked up in a table
-    has_objects = False  # whether the arguments hold more than containers
     captured: tuple[int, ...] = ()  # the places of the arrays that are not arguments
     weak: tuple[int, ...] = ()  # and of those that are scalars with no precision of their own
     _depth = 0
@@ -76,7 +75,7 @@ class Snapshot:
         self.key: list[Any] = []
         self.arrays: list[Any] = []
         self.floats: list[Any] = []
-        self.objects: dict[int, tuple[int, Any, Kind, Parts]] = {}
+        self.objects: dict[int, tuple[int, Any, Kind]] = {}
         self.constants: list[tuple[Any, Any]] = []  # NumPy's arrays, each with its digest
 
     def add_call(
@@ -89,36 +88,46 @@ class Snapshot:
         self.function, self.args, self.kwargs = function, args, kwargs
         key = self.key
         for place, value in enumerate(args):
-            if type(value) is np.ndarray:
+            if type(value) is np.ndarray or family_of(value) == "torch":
                 self.add_array(value, place, True)
             else:
                 self.visit(value, place, True)
         for name, value in kwargs.items():
             key.append(name)
             self.visit(value, name, True)
-        self.arguments_end = 0 if self.has_objects else len(key)
+        self.arguments_end = 0 if self.objects else len(key)
+        if state_of_function is None:
+            return self.visit(function, None, False)
+        state = state_of_function()
         # An object may be both passed and captured, and `is` can tell.
-        if not state_of_function or self.has_objects or (state := state_of_function()).arrays:
-            self.visit(function, None, False)
-        else:
-            key.append(state.sealed)
-            self.floats += state.floats
-            self.names, self.wanted = state.names, state.wanted
-            if state.is_opaque or state.hashes:
-                self.is_opaque |= state.is_opaque
-                self.hashes |= state.hashes
+        if state.arrays or (self.objects and not state.objects.keys().isdisjoint(self.objects)):
+            return self.visit(function, None, False)
+        self.state = state
+        key.append(state.sealed)
+        self.floats += state.floats
+        if state.is_opaque or state.hashes:
+            self.is_opaque |= state.is_opaque
+            self.hashes |= state.hashes
 
-    def seal(self) -> None:
+    def watch(self, only: Callable[[int], bool] = lambda _: True) -> None:
+        """Make ready for `is_current`, which will look at the objects of these identities."""
         self.sealed = frozenset([tuple(self.key)])  # which is hashed only once
+        self.recent: dict[Any, Any] = {}  # what holds for as long as it is current
+        self._probes = [
+            probe
+            for identity, (_, value, kind) in self.objects.items()
+            if only(identity)
+            for probe in kind.probes(value, self.wanted)
+        ]
+        self._results = [probe() for probe in self._probes]
 
     def is_current(self) -> bool:
         """Whether all that it describes is still as it was. This is faster than taking another."""
-        for _, value, kind, parts in self.objects.values():
-            now = kind.parts(value, self.wanted)
-            if now.keys() != parts.keys() or any(
-                map(operator.is_not, now.values(), parts.values())
-            ):
+        try:
+            if not all(map(operator.is_, map(operator.call, self._probes), self._results)):
                 return False
+        except ValueError:  # a variable of a closure has been deleted
+            return False
         for array, digest in self.constants:
             if _digest(array) != digest:
                 return False
@@ -135,7 +144,7 @@ class Snapshot:
             self.add_array(value.array, key, True, weak=True)
         elif family := family_of(value):
             self._visit_array(value, family, key, is_argument)
-        elif isinstance(value, numbers.Number):
+        elif kinds.is_number(kind):
             self.key += kind, repr(value)  # 0.0 == -0.0, and NaN differs from itself
         else:
             self.add_object(value, key, is_argument)
@@ -185,7 +194,6 @@ class Snapshot:
         is_idle_class = key == "__class__" and "type" not in self.names
         identity = -id(value) if is_idle_class else id(value)
         if not is_argument:
-            self.has_objects = True
             if identity in self.objects:
                 self.add_again(identity, key)
                 return
@@ -197,7 +205,7 @@ class Snapshot:
         self._learn(value, kind, key)
         parts = kind.parts(value, self.wanted)
         if not is_argument:
-            self.objects[identity] = len(self.objects), value, kind, parts
+            self.objects[identity] = len(self.objects), value, kind
         if is_idle_class:
             parts = {name: part for name, part in parts.items() if not kinds.is_constructor(name)}
         self.key += kind.tag(value), tuple(parts)

@@ -90,11 +90,8 @@ class Places(Snapshot):
     def watch_only_fixed(self) -> None:
         """Let `is_current` look only at what a copy shares with its original."""
         fixed = self.fixed()
-        self.objects = {
-            identity: entry
-            for identity, entry in self.objects.items()
-            if self._places[identity] in fixed or not entry[2].can_copy
-        }
+        shared = {k for k, p in self._places.items() if p in fixed or not p.kind.can_copy}
+        self.watch(shared.__contains__)
 
     def call_with(self, new: Mapping[Place, Any]) -> tuple[Any, list[Any], dict[str, Any]]:
         """The function and its arguments, with `new` values in places that are not fixed."""

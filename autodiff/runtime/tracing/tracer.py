@@ -1,11 +1,12 @@
 """From a call of a function to an operation and its operands."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from autodiff.runtime.tracing.cache import TraceCache
+from autodiff.runtime.tracing.cache import MOST_TRACES, TraceCache
 from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.substitution import Places
 from autodiff.runtime.tracing.trace import Recorder, Trace
@@ -23,11 +24,18 @@ class Tracer:
         while self._state is None or not self._state.is_current():
             state = Snapshot(self.cache.vocabulary)
             state.visit(self.function, None, False)
-            state.seal()
+            state.watch()
             self._state = state
             if state.names is state.vocabulary.names:
                 return state
         return self._state
+
+    def recall(self, args: tuple[Any, ...]) -> tuple[Trace | None, list[Any]]:
+        """A short cut to the trace and the scalars of a call on NumPy's arrays alone."""
+        state, key = self._state, _layouts(args)
+        if key and state and (found := state.recent.get(key)) and state.is_current():
+            return found[0](), found[1]
+        return None, []
 
     def snapshot(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
         while True:
@@ -47,8 +55,20 @@ class Tracer:
         trace, scalars = self.cache.find(call, arrays, dynamic)
         for place in trace.idle:
             arrays[place] = _IDLE
+        state, key = call.state, None if call.kwargs else _layouts(call.args)
+        if key and state and trace.is_reusable and len(state.recent) < MOST_TRACES:
+            state.recent[key] = weakref.ref(trace), scalars
         arrays += scalars
         return trace
+
+
+def _layouts(args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    layouts: tuple[Any, ...] = ()
+    for array in args:
+        if type(array) is not np.ndarray:
+            return None
+        layouts += array.shape, array.dtype
+    return layouts
 
 
 def describe(call: Snapshot, place: int) -> str:

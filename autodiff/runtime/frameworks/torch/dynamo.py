@@ -68,11 +68,11 @@ def _summary(state: Snapshot) -> Any:
 def _has_pending_writes(state: Snapshot) -> bool:
     """Dynamo puts off assignments until its graph has run, so the op would not see them yet."""
     effects = InstructionTranslator.current_tx().output.side_effects
-    read = {id(value) for _, value, _, _ in state.objects.values()}
+    read = {id(value) for _, value, _ in state.objects.values()}
     names: set[Any] = set()
-    for _, value, _, parts in state.objects.values():
+    for _, value, kind in state.objects.values():
         read.update(map(id, getattr(value, "__closure__", None) or ()))
-        names.update(key[-1] for key in parts if isinstance(key, tuple))
+        names.update(key[-1] for key in kind.parts(value, state.wanted) if isinstance(key, tuple))
     for identity, variable in effects.id_to_variable.items():
         if effects.is_modified(variable):
             written = effects.store_attr_mutations.get(variable, ())
