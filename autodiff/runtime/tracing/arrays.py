@@ -1,5 +1,6 @@
 """Telling the arrays of each library from one another, and from other values."""
 
+import functools
 import sys
 from typing import Any, NamedTuple
 
@@ -60,9 +61,13 @@ def require_unmasked(value: Any) -> None:
 
 def supported_dtype(dtype: Any, role: str) -> str:
     """The name of a dtype of NumPy, PyTorch or JAX."""
-    name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
-    if name not in dtypes.ALL:
+    if (name := _name_of(dtype)) not in dtypes.ALL:
         raise TypeError(
             f"{role} is {name}, which tegrad lacks. Convert it to one of: {', '.join(dtypes.ALL)}."
         )
     return name
+
+
+@functools.lru_cache(maxsize=64)
+def _name_of(dtype: Any) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")

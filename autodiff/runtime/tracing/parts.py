@@ -5,7 +5,6 @@ import copy
 import datetime
 import enum
 import functools
-import numbers
 import operator
 import pathlib
 import re
@@ -13,38 +12,35 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
 from autodiff.runtime.tracing.bytecode import is_pure, is_pure_module, reads_of
+from autodiff.runtime.tracing.classes import (
+    is_foreign,
+    is_from_library,
+    is_python_class,
+    is_settings,
+    layout,
+    own_bases,
+    remembered,
+    special_methods,
+)
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Parts = dict[Any, Any]
 Probe = Callable[[], Any]
 Names = frozenset[str] | None  # the attributes that matter, or None for all
 Changes = Iterator[tuple[Any, Any]]  # each new part under its key, made only when it is reached
 
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _IMMUTABLE = (
-    *(str, bytes, int, range, enum.Enum, np.dtype, np.finfo, np.iinfo, pathlib.PurePath),
+    *(str, bytes, int, range, np.dtype, np.finfo, np.iinfo, pathlib.PurePath),
     *(re.Pattern, datetime.date, datetime.timedelta, types.EllipsisType, types.CodeType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType),
     *(types.WrapperDescriptorType, types.GenericAlias, types.UnionType, np.ufunc),
 )
-# Python calls special methods unnamed. These few have no bearing on what a function computes.
-_IDLE_METHODS = frozenset(
-    """__repr__ __del__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __init_subclass__
-    __annotate__ __annotate_func__ __replace__ __setattr__ __delattr__ __hash__ __deepcopy__
-    """.split()  # noqa: SIM905
-)
-_CONSTRUCTORS = frozenset(("__new__", "__init__", "__post_init__"))
 _ABSENT, _CONTENTS = object(), operator.attrgetter("cell_contents")
 _TORCH_STORES = ("_parameters", "_buffers", "_modules")
-
-
-def _remembered(function: Function) -> Function:
-    return cast(Function, functools.lru_cache(maxsize=1024)(function))
 
 
 class Kind:
@@ -126,7 +122,7 @@ class _Object(Kind):
         return _attributes(value, names)
 
     def probes(self, value: Any, names: Names) -> list[Probe]:
-        slots, _, is_read_by_library = _layout(type(value))
+        slots, _, is_read_by_library = layout(type(value))
         if names is None or slots or is_read_by_library or not hasattr(value, "__dict__"):
             return super().probes(value, names)
         probes = [partial(type, value), partial(vars, value), *_lookups(vars(value), names)]
@@ -145,7 +141,7 @@ class _TorchModule(_Object):
     """It keeps tensors and submodules in dicts of its own. PyTorch's layers may read any."""
 
     def parts(self, value: Any, names: Names) -> Parts:
-        names = None if _layout(type(value))[2] else names
+        names = None if layout(type(value))[2] else names
         parts = _attributes(value, names)
         for store in _TORCH_STORES:
             parts.pop(store, None)
@@ -183,10 +179,10 @@ class _Class(Kind):
     can_copy = False
 
     def parts(self, value: Any, names: Names) -> Parts:
-        parts = {}
-        for place, base in enumerate(_own_bases(value)):
+        parts: Parts = {"__class__": type(value)} if own_bases(type(value)) else {}
+        for place, base in enumerate(own_bases(value)):
             members = vars(base)
-            for name in _special_methods(base):
+            for name in special_methods(base):
                 parts[place, name] = members.get(name)
             for name, member in _named(members, names).items():
                 if not name.startswith("__") and name != "_abc_impl":
@@ -196,8 +192,29 @@ class _Class(Kind):
     def probes(self, value: Any, names: Names) -> list[Probe]:
         if names is None:
             return super().probes(value, names)
-        wanted = [(vars(base), names.union(_special_methods(base))) for base in _own_bases(value)]
+        wanted = [(vars(base), names.union(special_methods(base))) for base in own_bases(value)]
         return [probe for members, keys in wanted for probe in _lookups(members, keys)]
+
+
+class _Settings(_Class):
+    """A class with no methods, for which a subclass can stand in."""
+
+    can_copy = True
+
+    def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
+        twin = early(type(value.__name__, (value,), {"__slots__": ()}))
+        for (_, name), part in changes:
+            setattr(twin, name, part)
+        return twin
+
+
+class _Member(Kind):
+    """Of an enumeration."""
+
+    can_copy = False
+
+    def parts(self, value: Any, names: Names) -> Parts:
+        return {"__class__": type(value)} if own_bases(type(value)) else {}
 
 
 class _Function(Kind):
@@ -298,9 +315,10 @@ class _Record(Kind):
 
 CONSTANT, OPAQUE, FUNCTION, CLASS = Kind(), _Opaque(), _Function(), _Class()
 SEQUENCE, MAPPING, SET, TORCH_MODULE = _Sequence(), _Mapping(), _Set(), _TorchModule()
-_OBJECT, _MODULE = _Object(), _Module()
+_OBJECT, _MODULE, _SETTINGS = _Object(), _Module(), _Settings()
 _CACHED: Any = type(functools.cache(len))
 _KINDS: dict[Any, Kind] = {
+    enum.Enum: _Member(),
     _IMMUTABLE: CONSTANT,
     types.FunctionType: FUNCTION,
     types.ModuleType: _MODULE,
@@ -340,42 +358,35 @@ def kind_of(value: Any) -> Kind:
     if kind is _MODULE:  # NumPy's are searched, for its random numbers and its files
         is_library = is_pure_module(value.__name__) and not value.__name__.startswith("numpy")
         return CONSTANT if is_library else kind
-    if kind is CLASS and value not in _own_bases(value):
+    if kind is CLASS and value not in own_bases(value):
         return CONSTANT if is_pure(value) else OPAQUE
+    if kind is CLASS and is_settings(value):
+        return _SETTINGS
     if kind is OPAQUE and callable(value) and is_pure(value) and hasattr(value, "__wrapped__"):
         return CONSTANT
     return kind
 
 
-@_remembered
+@remembered
 def _kind_in_module(home: Any, pure: bool) -> Kind | None:
     if is_pure_module(home):
         return CONSTANT if pure else OPAQUE
-    return OPAQUE if _is_foreign(home) else None
-
-
-def _is_foreign(module: Any) -> bool:
-    """Whether it is of a library whose code is not worth searching for state."""
-    top = str(module).partition(".")[0]
-    return top in sys.stdlib_module_names or top in ("torch", "jax", "numpy")
+    return OPAQUE if is_foreign(home) else None
 
 
 def _is_plain(key: Any) -> bool:
     if type(key) in (str, int, float, bool, type(None)):
         return True
-    return all(map(_is_plain, key)) if type(key) is tuple else kind_of(key) is CONSTANT
-
-
-@_remembered
-def is_number(kind: type) -> bool:
-    return issubclass(kind, numbers.Number)
+    if type(key) is tuple:
+        return all(map(_is_plain, key))
+    return isinstance(key, enum.Enum) or kind_of(key) is CONSTANT
 
 
 def hashes_its_keys(value: Any) -> bool:
     return isinstance(value, _CACHED)
 
 
-@_remembered
+@remembered
 def _kind_of_type(kind: type) -> Kind:
     for bases, found in _KINDS.items():
         if issubclass(kind, bases):
@@ -387,46 +398,16 @@ def _kind_of_type(kind: type) -> Kind:
             return CONSTANT
     if kind.__module__ in ("logging", "typing") or kind.__name__ == "_tuplegetter":
         return CONSTANT
+    if (kind.__module__, kind.__name__) == ("argparse", "Namespace"):
+        return _OBJECT
     for base in kind.__mro__[:-1]:
-        if not _is_python_class(base) or (_is_from_library(base) and not is_pure(base)):
+        if not is_python_class(base) or (is_from_library(base) and not is_pure(base)):
             return OPAQUE
     return _OBJECT
 
 
-def _is_python_class(kind: type) -> bool:
-    is_heap = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
-    return is_heap and not isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
-
-
 def _is_unbound(builtin: Any) -> bool:
     return isinstance(builtin.__self__, types.ModuleType | None)
-
-
-@_remembered
-def _own_bases(kind: type) -> list[type]:
-    """Those whose methods may read state other than their object's."""
-    return [base for base in kind.__mro__ if _is_python_class(base) and not _is_from_library(base)]
-
-
-def _is_from_library(kind: type) -> bool:
-    """A class that a factory made for its caller may name the factory's module as its own."""
-    is_there = vars(sys.modules.get(kind.__module__, sys)).get(kind.__name__) is kind
-    return is_there and (is_pure(kind) or _is_foreign(kind.__module__))
-
-
-@_remembered
-def _special_methods(kind: type) -> list[str]:
-    return [
-        name
-        for name, member in vars(kind).items()
-        if name.startswith("__") and isinstance(member, types.FunctionType | staticmethod)
-        if name not in _IDLE_METHODS
-    ]
-
-
-def is_constructor(key: Any) -> bool:
-    """Whether this part of a class is run only by code that calls the class."""
-    return key[1] in _CONSTRUCTORS
 
 
 def _lookups(members: Any, names: frozenset[str]) -> list[Probe]:
@@ -444,23 +425,12 @@ def _named(members: Any, names: Names) -> Parts:
     return {name: member for name, member in members.items() if name in names}
 
 
-@_remembered
-def _layout(kind: type) -> tuple[list[str], bool, bool]:
-    """Its slots, whether it has members to look at, and whether a library reads its attributes."""
-    members = [item for base in kind.__mro__ for item in vars(base).items()]
-    slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
-    libraries = [base for base in kind.__mro__ if _is_python_class(base) and _is_from_library(base)]
-    idle = ("abc", "typing", "torch.nn.modules.module")
-    is_read = any(base.__module__ not in idle for base in libraries)
-    return [name for name in slots if not name.startswith("__")], bool(_own_bases(kind)), is_read
-
-
 def _slots(value: Any) -> Parts:
-    return {name: getattr(value, name) for name in _layout(type(value))[0] if hasattr(value, name)}
+    return {name: getattr(value, name) for name in layout(type(value))[0] if hasattr(value, name)}
 
 
 def _attributes(value: Any, names: Names) -> Parts:
-    slots, has_members, is_read_by_library = _layout(type(value))
+    slots, has_members, is_read_by_library = layout(type(value))
     members = getattr(value, "__dict__", {})
     parts = _named(
         members | _slots(value) if slots else members, None if is_read_by_library else names
@@ -474,7 +444,7 @@ def _set_all(target: Any, changes: Changes) -> Any:
     for key, part in changes:
         if not isinstance(key, str):
             target[key[0] if isinstance(key, tuple) else key] = part
-        elif key in _layout(type(target))[0]:
+        elif key == "__class__" or key in layout(type(target))[0]:
             object.__setattr__(target, key, part)
         else:
             vars(target)[key] = part

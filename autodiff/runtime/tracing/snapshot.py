@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import hashlib
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ import numpy as np
 from autodiff.runtime.tracing import parts as kinds
 from autodiff.runtime.tracing.arrays import Weak, family_of, require_unmasked
 from autodiff.runtime.tracing.bytecode import REFLECTION, has_number_keys, reads_of
+from autodiff.runtime.tracing.classes import is_constructor, is_number
 from autodiff.runtime.tracing.floats import RunTimeFloat
 from autodiff.runtime.tracing.parts import Kind, Parts
 
@@ -144,7 +146,7 @@ class Snapshot:
             self.add_array(value.array, key, True, weak=True)
         elif family := family_of(value):
             self._visit_array(value, family, key, is_argument)
-        elif kinds.is_number(kind):
+        elif is_number(kind):
             self.key += kind, repr(value)  # 0.0 == -0.0, and NaN differs from itself
         else:
             self.add_object(value, key, is_argument)
@@ -191,7 +193,7 @@ class Snapshot:
         # A list of arguments that is passed twice holds two sets of inputs.
         is_argument = is_argument and kind in _CONTAINERS and self._depth < _DEEPEST
         # An object's class is not called, unless the code asks for it.
-        is_idle_class = key == "__class__" and "type" not in self.names
+        is_idle_class = kind is kinds.CLASS and key == "__class__" and "type" not in self.names
         identity = -id(value) if is_idle_class else id(value)
         if not is_argument:
             if identity in self.objects:
@@ -207,7 +209,7 @@ class Snapshot:
         if not is_argument:
             self.objects[identity] = len(self.objects), value, kind
         if is_idle_class:
-            parts = {name: part for name, part in parts.items() if not kinds.is_constructor(name)}
+            parts = {name: part for name, part in parts.items() if not is_constructor(name)}
         self.key += kind.tag(value), tuple(parts)
         self.add_parts(value, kind, key, parts, None if is_argument else identity)
 
@@ -230,6 +232,8 @@ class Snapshot:
             self.hashes |= has_number_keys(value)
         elif kind is kinds.TORCH_MODULE and key not in _SELF:  # `forward` is called unnamed
             self.vocabulary.learn(frozenset(["forward"]))
+        elif isinstance(value, types.BuiltinFunctionType):
+            self.vocabulary.learn(REFLECTION & {value.__name__})
         elif kinds.hashes_its_keys(value):
             self.hashes = True
 

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import enum
 import functools
 import gc
 import importlib
@@ -62,6 +63,21 @@ def in_class():
     return Derived(), lambda value: setattr(Base, "gain", value)
 
 
+def in_settings():
+    class Settings:
+        gain = None
+
+    one = Settings()
+    read = lambda: (one.gain + Settings.gain) / 2 * isinstance(one, Settings)  # noqa: E731
+    return read, lambda value: setattr(Settings, "gain", value)
+
+
+def in_enumeration():
+    read, write = in_closure()
+    mode = enum.Enum("Mode", ["A"], type=type("Base", (), {"gain": lambda self: read()})).A
+    return lambda: mode.gain(), write
+
+
 def in_property():
     class Holder:
         __slots__ = ("_hidden",)
@@ -118,7 +134,9 @@ HOLDERS = {
     "user dict": lambda: in_item(collections.UserDict(), "gain"),
     "list": lambda: in_item([0, 0], 1),
     **{f.__name__: f for f in (in_class, in_property, by_name, by_import, in_environment)},
-    **{f.__name__: f for f in (in_array, in_default, by_bound_builtin)},
+    **{
+        f.__name__: f for f in (in_settings, in_enumeration, in_array, in_default, by_bound_builtin)
+    },
 }
 
 
@@ -243,6 +261,9 @@ def test_a_rule_inside_a_loop_sees_a_change():
 def test_a_rule_is_refused_if_a_class_changed_under_it():
     class Options:
         factor = 2
+
+        def __init__(self):
+            self.factor = 1
 
     op = custom_op(lambda x: (te.custom_gradient(x, [x], lambda t, d, g: g * Options.factor), -x))
     _, pullback = op.vjp(X)
