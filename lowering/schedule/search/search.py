@@ -22,6 +22,7 @@ _MOST_TILED_LOOPS = 5
 _STARTS, _TILES, _FINALISTS = 4, 12, 2
 _MOST_ROUNDS = 6
 _LEAST_REUSE = 48
+_MAX_TOGGLED_TENSORS = 24  # more are packed all or none: weighing each takes quadratic time
 _GAIN = 0.98  # a change must bring the cost below this share, so that ties keep the simpler plan
 _CLEAR_GAIN = 0.94
 _QUICK = 30_000  # cycles, below which the first reasonable plan will do
@@ -88,7 +89,8 @@ class _Search:
 
     def _toggles(self, candidate: Candidate) -> Iterator[Callable[[Candidate], Candidate]]:
         """Ways to switch the packing of one tensor, or the peeling of one loop's borders."""
-        for pattern in self._packing:
+        few = len(self._packing) <= _MAX_TOGGLED_TENSORS
+        for pattern in self._packing if few else ():
             if self._can_pack(pattern, candidate.vector):
                 yield partial(Candidate.switching_packing, pattern=pattern)
         for loop in self._features.interiors:
