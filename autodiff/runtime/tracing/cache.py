@@ -79,6 +79,10 @@ class TraceCache:
         axes, floats = self._varying(recorder, tuple(call.key[: call.arguments_end]))
         if places.hashes:  # a table would not find a symbolic size, and would not say so
             marked, axes = [], []
+        if (
+            places.has_streams and signature is not None
+        ):  # finding what can be open takes several runs
+            axes, floats = [], []
         trace = self._most_open(recorder, signature, marked, axes, floats)
         trace.operation = self._operations.setdefault(trace.operation.fingerprint, trace.operation)
         trace.is_reusable &= signature is not None

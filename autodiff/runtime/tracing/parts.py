@@ -245,7 +245,8 @@ class _Function(Kind):
         return parts
 
     def is_opaque(self, value: Any) -> bool:
-        return reads_of(value.__code__).is_impure
+        reads = reads_of(value.__code__)  # a relative import is not found by its name
+        return reads.is_impure or not all(name in sys.modules for name in reads.imports)
 
     def probes(self, value: Any, names: Names) -> list[Probe]:
         reads = reads_of(value.__code__)

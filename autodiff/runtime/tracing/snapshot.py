@@ -29,6 +29,7 @@ from autodiff.runtime.tracing.parts import Kind, Parts
 
 _MOST_OBJECTS = 2000  # beyond this, tracing again is about as fast as looking
 _DEEPEST = 100
+_MOST_BYTES = 4096  # that a key holds as they are
 _ATOMS = frozenset((type(None), bool, int, str))
 _CONTAINERS = (kinds.SEQUENCE, kinds.MAPPING)
 _SELF = ("self", "__self__", 0)
@@ -43,8 +44,9 @@ class Vocabulary:
 
     def learn(self, names: frozenset[str]) -> None:
         if not names <= self.names:
-            self.names |= names
-            self.wanted = self.names if REFLECTION.isdisjoint(self.names) else None
+            grown = self.names | names
+            self.wanted = grown if REFLECTION.isdisjoint(grown) else None
+            self.names = grown  # last, as other threads tell by it that their snapshots are old
 
 
 class _Same:
@@ -67,6 +69,7 @@ class Snapshot:
     function: Any = None
     state: Snapshot | None = None  # that of the function alone, if the key refers to it
     is_opaque = False  # whether there is state that the key does not describe
+    has_streams = False  # whether a run may use up random numbers, or the items of an iterator
     hashes = False  # whether a number may be looked up in a table
     captured: tuple[int, ...] = ()  # the places of the arrays that are not arguments
     weak: tuple[int, ...] = ()  # and of those that are scalars with no precision of their own
@@ -78,7 +81,7 @@ class Snapshot:
         self.arrays: list[Any] = []
         self.floats: list[Any] = []
         self.objects: dict[int, tuple[int, Any, Kind]] = {}
-        self.constants: list[tuple[Any, Any]] = []  # NumPy's arrays, each with its digest
+        self.constants: list[tuple[Any, Any]] = []  # NumPy's arrays, each with its contents
 
     def add_call(
         self,
@@ -130,8 +133,8 @@ class Snapshot:
                 return False
         except ValueError:  # a variable of a closure has been deleted
             return False
-        for array, digest in self.constants:
-            if _digest(array) != digest:
+        for array, contents in self.constants:
+            if _contents(array) != contents:
                 return False
         return self.names is self.vocabulary.names
 
@@ -182,8 +185,9 @@ class Snapshot:
         self.arrays.append(value)
 
     def add_constant(self, value: Any, key: Any) -> None:
-        self.key.append(digest := _digest(value))
-        self.constants.append((value, digest))
+        *layout, data = contents = _contents(value)
+        self.key += *layout, data if len(data) <= _MOST_BYTES else hashlib.sha1(data).digest()
+        self.constants.append((value, contents))
 
     def add_object(self, value: Any, key: Any, is_argument: bool) -> None:
         kind = kinds.kind_of(value)
@@ -204,6 +208,7 @@ class Snapshot:
                 return
         if kind.is_opaque(value):
             self.is_opaque = True
+            self.has_streams |= _is_stream(value)
         self._learn(value, kind, key)
         parts = kind.parts(value, self.wanted)
         if not is_argument:
@@ -238,6 +243,12 @@ class Snapshot:
             self.hashes = True
 
 
-def _digest(array: Any) -> Any:
-    data = array.tobytes()
-    return array.shape, array.dtype, data if len(data) <= 4096 else hashlib.sha1(data).digest()
+def _contents(array: Any) -> tuple[Any, Any, bytes]:
+    return array.shape, array.dtype, array.tobytes()
+
+
+def _is_stream(value: Any) -> bool:
+    names = (
+        getattr(x, name, "") for x in (value, type(value)) for name in ("__module__", "__name__")
+    )
+    return hasattr(type(value), "__next__") or any("rand" in str(name) for name in names)

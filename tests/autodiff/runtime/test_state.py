@@ -176,9 +176,9 @@ def test_what_cannot_be_guarded_is_traced_once_a_call_and_shares_its_kernel(buil
     assert [op(X)[0] for _ in range(6)] == [1, -1] * 3
     assert len(builds) == 2
     ours, theirs = np.random.default_rng(0), np.random.default_rng(0)
-    noisy = custom_op(lambda x: x + ours.normal(size=2))
-    for _ in range(3):
-        assert_array_equal(noisy(X), X + theirs.normal(size=2))
+    noisy = custom_op(lambda x, rate: x * rate + ours.normal(size=x.shape))
+    for n in (2, 3, 4):
+        assert_array_equal(noisy(np.ones(n), n / 2), n / 2 + theirs.normal(size=n))
 
 
 def test_a_function_that_changes_its_own_state_runs_at_each_call():
