@@ -25,7 +25,7 @@ class Accumulator:
     waiting: list[tuple[Node, Clock | None]] = field(default_factory=list)
     scatters: list[Nest] = field(default_factory=list)
     opened: bool = False
-    gated: bool = True  # whether a 0 may stand for "nothing reached this element"
+    has_strong_zeros: bool = True  # whether a 0 may stand for "nothing reached this element"
 
     @classmethod
     def of(cls, primal: Tensor, read_at: Sequence[Node] = ()) -> "Accumulator":
@@ -39,7 +39,7 @@ class Accumulator:
     def add(self, term: Cotangent, loop: Clock | None) -> None:
         if term.guard is not FALSE:
             self.waiting.append((where(term.guard, term.value), loop))
-            self.gated &= term.gated or term.guard is not TRUE
+            self.has_strong_zeros &= term.has_strong_zeros or term.guard is not TRUE
 
     def open(self, loop: Clock | None) -> None:
         """Make it ready for scatters, before the outermost `loop` if there is one."""

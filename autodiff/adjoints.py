@@ -19,12 +19,13 @@ from autodiff.gather import gather
 from autodiff.long_guards import store_long_guards
 from autodiff.reduction_rules import ReductionRules, scattered_extreme, winners
 from autodiff.shared_values import SharedValues, replaced
-from autodiff.sweep import Flow, Sweep
-from te.core.nodes import TRUE, Node, load, next_serial, reads_data, substitute
+from autodiff.singularities import is_singular
+from autodiff.sweep import Flow, PathSweep, Sweep
+from te.core.nodes import FALSE, TRUE, Node, const, load, next_serial, reads_data, substitute, walk
 from te.core.primitives import cast
 from te.index.domains import estimated_points, is_nonempty
 from te.index.simplify import is_tangled, simplify
-from te.ir.graph import attach, stages_of, tensors_of, writers_of
+from te.ir.graph import attach, stages_of, tensors_of, writers_of, writes_to
 from te.ir.rules import GradientRule
 from te.ir.stages import Clock, Nest, Stage, Write, axes_for
 from te.ir.tensor import Tensor
@@ -39,6 +40,8 @@ _SPARSEST_VIEW = 4  # elements for each one that is read
 class Adjoints:
     """Builds the adjoint stages of `outputs`, as they come, before any simplification."""
 
+    _sweep = Sweep
+
     def __init__(
         self,
         outputs: Sequence[Tensor],
@@ -47,7 +50,8 @@ class Adjoints:
     ) -> None:
         roots = [*outputs, *(dep for rule in overrides.values() for dep in rule.deps)]
         self._rules = {t: t.rule for t in tensors_of(roots, rules=True) if t.rule} | dict(overrides)
-        self._outputs, self._inputs, self._overrides = set(outputs), set(inputs), overrides
+        self._outputs, self._inputs = dict.fromkeys(outputs), set(inputs)
+        self._overrides = overrides
         self.skipped: set[Tensor] = set()  # views whose adjoints lack what passed straight through
         self._stages = stages_of(roots, rules=True)
         self._writers = writers_of(self._stages)
@@ -55,6 +59,7 @@ class Adjoints:
         self._totals: dict[Tensor, Accumulator] = {}
         self._outside: dict[Tensor, Accumulator] = {}
         self._ties: dict[Tensor, Tensor] = {}
+        self._paths: dict[Tensor, Tensor] = {}
         self._clocks: dict[Clock, Clock] = {}
         # The state of the recurrence that is being reversed, if any.
         self._loop: Clock | None = None
@@ -62,14 +67,41 @@ class Adjoints:
         self._slots: dict[Tensor, tuple[dict[int, Clock], tuple[int, ...]]] = {}
         self._afterwards: list[Nest] = []
 
-    def seed(self, output: Tensor, head: Tensor, gated: bool = False) -> None:
+    def _start(self, output: Tensor, head: Tensor | None, strong: bool) -> None:
         if output in self._live:
-            total = self._total(output)
-            value = cast(load(head, total.targets), total.tensor.dtype)
-            total.add(Cotangent(total.targets, TRUE, value, gated), None)
+            total, dtype = self._total(output), self._total(output).tensor.dtype
+            value = const(1, dtype) if head is None else cast(load(head, total.targets), dtype)
+            total.add(Cotangent(total.targets, TRUE, value, FALSE if strong else TRUE), None)
 
-    def run(self) -> dict[Tensor, Tensor]:
-        """The adjoint of each tensor between the inputs and the outputs."""
+    def _count_paths(self, seeds: Sequence[tuple[Tensor, Tensor]], one_hot: bool) -> None:
+        """Count the paths from the outputs to each element that may have an infinite slope."""
+        groups = [list(group) for _, group in itertools.groupby(self._stages, _outermost_loop)]
+        needed = itertools.dropwhile(lambda group: not any(map(self._is_singular, group)), groups)
+        if stages := [stage for group in needed for stage in group]:
+            counter = _PathCounts([*self._outputs], (), self._overrides)
+            counter._stages, counter._live = stages, self._live.intersection(writers_of(stages))
+            for output, head in seeds:
+                counter._start(output, head if one_hot else None, one_hot)
+            counter._reverse_all()
+            self._paths = {tensor: total.tensor for tensor, total in counter._totals.items()}
+
+    def _is_singular(self, stage: Stage) -> bool:
+        return not self._live.isdisjoint(stage.outputs) and any(
+            map(is_singular, walk(stage.nodes()))
+        )
+
+    def run(self, seeds: Sequence[tuple[Tensor, Tensor]], one_hot: bool) -> dict[Tensor, Tensor]:
+        """The adjoint of each tensor between the inputs and the outputs, given their heads.
+
+        The zeros of a `one_hot` head stand for outputs that are not looked at.
+        """
+        self._count_paths(seeds, one_hot)
+        for output, head in seeds:
+            self._start(output, head, one_hot)
+        self._reverse_all()
+        return {tensor: total.tensor for tensor, total in (self._totals | self._outside).items()}
+
+    def _reverse_all(self) -> None:
         for clocks, block in itertools.groupby(self._stages[::-1], lambda s: s.clocks[:1]):
             if clocks:
                 self._reverse_recurrence(list(block))
@@ -81,7 +113,6 @@ class Adjoints:
                 self._apply_rule(tensor, ())
         for total in self._totals.values():
             total.close()
-        return {tensor: total.tensor for tensor, total in (self._totals | self._outside).items()}
 
     def _total(self, tensor: Tensor, read_at: Sequence[Node] = ()) -> Accumulator:
         if tensor not in self._totals:
@@ -118,7 +149,7 @@ class Adjoints:
         outside = self._outside[tensor] = self._totals.pop(tensor)
         outside.close()
         if tensor not in self._overrides:
-            self.seed(tensor, outside.tensor, outside.gated)
+            self._start(tensor, outside.tensor, outside.has_strong_zeros)
 
     def _time_axes(self, tensor: Tensor) -> dict[int, Clock] | None:
         """The clock that runs along each axis, if each step writes only its own slice."""
@@ -135,8 +166,7 @@ class Adjoints:
         return found
 
     def _writes_to(self, tensor: Tensor) -> list[Write]:
-        nests = (stage for stage in self._writers[tensor] if isinstance(stage, Nest))
-        return [write for nest in nests for write in nest.writes if write.tensor is tensor]
+        return writes_to(tensor, self._writers[tensor])
 
     def _reverse_stage(self, stage: Stage) -> None:
         if not isinstance(stage, Nest) or self._live.isdisjoint(stage.outputs):
@@ -153,7 +183,9 @@ class Adjoints:
                 self._apply_rule(tensor, clocks)
         name = stage.outputs[0].name
         folds = ReductionRules(name, stage.time_axes, lambda nests: before(self._loop, nests))
-        flows = Sweep(lambda leaf: leaf.data in self._live, folds, self._seen_through).run(seeds)
+        flows = self._sweep(lambda leaf: leaf.data in self._live, folds, self._seen_through).run(
+            seeds
+        )
         if flows:
             self._distribute(flows, stage, clocks)
 
@@ -177,7 +209,10 @@ class Adjoints:
 
     def _seed(self, write: Write, stage: Nest) -> Flow:
         tensor, total = write.tensor, self._total(write.tensor)
-        term = Cotangent(write.axes, write.guard, load(total.tensor, write.index), total.gated)
+        reached = FALSE if total.has_strong_zeros else TRUE
+        if total.has_strong_zeros and tensor in self._paths:
+            reached = cast(load(self._paths[tensor], write.index), "bool")
+        term = Cotangent(write.axes, write.guard, load(total.tensor, write.index), reached)
         writes = self._writes_to(tensor)
         kind = writes[-1].combine
         if kind in ("max", "min"):
@@ -189,7 +224,7 @@ class Adjoints:
 
     def _distribute(self, flows: list[Flow], stage: Nest, clocks: tuple[Clock, ...]) -> None:
         writes = [Write(n.data, t.axes, n.args, t.value, t.guard, "sum") for n, t in flows]
-        gated = {node.data for node, term in flows if term.gated}
+        strong = {node.data for node, term in flows if term.has_strong_zeros}
         writes = store_long_guards(writes, f"{stage.outputs[0].name}_passed", clocks)
         writes = list(canonicalise_nest(Nest(tuple(replaced(writes, self._stored(stage))))).writes)
         budget = max(estimated_size(tensor) for tensor in stage.reads + stage.outputs)
@@ -199,7 +234,7 @@ class Adjoints:
         attach(sharing.stored)
         for write in alone:
             if term := gathered(write):
-                term = term._replace(gated=term.gated or write.tensor in gated)
+                term = term._replace(reached=FALSE) if write.tensor in strong else term
                 self._total(write.tensor).add(term, self._loop)
         for group in [together, *([write] for write in alone if not gathered(write))]:
             if group:
@@ -260,7 +295,8 @@ class Adjoints:
             value = cast(load(result, (*gained, *own)), self._total(dep).tensor.dtype)
             write = Write(dep, axes, index, value, TRUE, "sum")
             if term := self._gathered(write, times):
-                self._total(dep).add(term._replace(gated=term.gated or total.gated), self._loop)
+                term = term._replace(reached=FALSE) if total.has_strong_zeros else term
+                self._total(dep).add(term, self._loop)
             else:
                 self._scatter(Nest((write,), clocks=clocks))
 
@@ -270,3 +306,17 @@ class Adjoints:
                 f"The gradient rule of {tensor.name} depends on {dep.name}, which is defined after "
                 f"it. Define {dep.name} first."
             )
+
+
+class _PathCounts(Adjoints):
+    """No path is known to lead through a user's rule, so zeros behind one stay strong."""
+
+    _sweep = PathSweep
+
+    def _apply_rule(self, tensor: Tensor, clocks: tuple[Clock, ...]) -> None:
+        if not clocks:
+            self._total(tensor).close()
+
+
+def _outermost_loop(stage: Stage) -> object:
+    return stage.clocks[0] if stage.clocks else stage

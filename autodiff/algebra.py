@@ -4,7 +4,7 @@ sum(a * x[k] for k)  ->  a * sum(x[k] for k)            sum(a for k < n)  ->  n 
 sum(x[j, k] * w[k] for j, k)  ->  sum(sum(x[j, k] for j) * w[k] for k)
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import compress
 
@@ -19,11 +19,9 @@ from te.index.simplify import maximum
 _MOST_FACTORS = 16
 
 
-def simplified(roots: Sequence[Node], fixed: set[Node]) -> list[Node]:
-    """`fixed` nodes are the user's, and stay as written so that they can be shared."""
-
+def simplified(roots: Sequence[Node], is_fixed: Callable[[Node], bool]) -> list[Node]:
     def stop(node: Node) -> Node | None:
-        return node if node in fixed or node.op in ("var", "exact") else None
+        return node if is_fixed(node) else None
 
     return rewrite(roots, lambda old, args: _simplified(rebuild(old, args)), stop)
 
@@ -72,10 +70,10 @@ def _sum(parts: Reduction) -> Node:
         return where(outside, _factored(axes, guard, value))
     count = reduce(lambda a, b: apply("mul", a, b), (maximum(length(a), 0) for a in unused))
     rest = parts._replace(axes=tuple(axis for axis in axes if axis not in unused))
-    times, gated = cast(count, value.dtype), count.op != "const"
+    times, strong = cast(count, value.dtype), count.op != "const"
     if count.free.isdisjoint(axes):
-        return product(times, _sum(rest), gated)
-    return _sum(rest._replace(values=(product(times, value, gated),)))
+        return product(times, _sum(rest), strong)
+    return _sum(rest._replace(values=(product(times, value, strong),)))
 
 
 def _factored(axes: tuple[Node, ...], guard: Node, value: Node) -> Node:
@@ -91,7 +89,7 @@ def _factored(axes: tuple[Node, ...], guard: Node, value: Node) -> Node:
             return _sum(Reduction(SUM, axes + inner.axes, inner.values, both))
     # Where no point counts, the sum must stay 0 whatever the factor is.
     ragged = guard is not TRUE or any(map(may_be_empty, axes))
-    gated = ragged or any(is_nonempty(axis) is not TRUE for axis in axes)
+    strong = ragged or any(is_nonempty(axis) is not TRUE for axis in axes)
 
     def summed(part: Node) -> Node:
         return _sum(Reduction(SUM, axes, (part,), guard))
@@ -107,15 +105,15 @@ def _factored(axes: tuple[Node, ...], guard: Node, value: Node) -> Node:
             return apply("mulz", adjoint, summed(factor))
     if value.op == "div" and is_fixed(value.args[1]) and not is_fixed(value):
         inverse = apply("div", const(1, value.dtype), value.args[1])
-        return product(summed(value.args[0]), inverse, gated)
+        return product(summed(value.args[0]), inverse, strong)
     factors = _factors(value)
     fixed = [factor for factor in factors if is_fixed(factor)]
     if is_fixed(value) and not is_const(value, 1):
-        return product(summed(const(1, value.dtype)), value, gated)
+        return product(summed(const(1, value.dtype)), value, strong)
     if not fixed or len(fixed) == len(factors):
         return _with_private_axes_first(axes, guard, factors)
     moving = [factor for factor in factors if not is_fixed(factor)]
-    return product(summed(_product(moving)), _product(fixed), gated)
+    return product(summed(_product(moving)), _product(fixed), strong)
 
 
 def _with_private_axes_first(axes: tuple[Node, ...], guard: Node, factors: list[Node]) -> Node:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from te.core.nodes import TRUE, Node, is_const, reads_data
+from te.core.nodes import FALSE, TRUE, Node, is_const, reads_data
 from te.core.primitives import apply, conjoin, conjuncts, disjoin, where, without_conjuncts
 from te.core.reductions import reduce_over
 
@@ -15,19 +15,28 @@ class Cotangent(NamedTuple):
     """`value` at each point of `axes` where `guard` holds, and nothing elsewhere.
 
     The guard is applied last, so NaN in a branch that is not taken goes nowhere. A stored adjoint
-    has lost its guard, and has 0 instead: a `gated` value keeps such a 0 through every product.
+    has lost its guard, and has 0 instead. So a 0 is a *strong zero*, which stays 0 through every
+    product, unless the point is known to be `reached` from an output.
     """
 
     axes: tuple[Node, ...]
     guard: Node
     value: Node
-    gated: bool = False
+    reached: Node = TRUE
+
+    @property
+    def has_strong_zeros(self) -> bool:
+        return self.reached is not TRUE
 
     def when(self, condition: Node) -> Cotangent:
         return self if condition is TRUE else self._replace(guard=conjoin([self.guard, condition]))
 
-    def times(self, factor: Node, plain: bool = False) -> Cotangent:
-        return self._replace(value=product(self.value, factor, self.gated and not plain))
+    def times(self, factor: Node, may_be_infinite: bool = False) -> Cotangent:
+        """Only against an infinite slope is it worth telling a strong zero from a plain one."""
+        value = product(self.value, factor, self.has_strong_zeros)
+        if may_be_infinite:
+            value = apply("select", self.reached, product(self.value, factor, False), value)
+        return self._replace(value=value)
 
     def summed_to(self, axes: tuple[Node, ...]) -> Cotangent:
         """The same contribution, with its innermost loops moved into the value."""
@@ -35,8 +44,10 @@ class Cotangent(NamedTuple):
         parts = conjuncts(self.guard)
         inside = conjoin(part for part in parts if not part.free.isdisjoint(inner))
         outside = conjoin(part for part in parts if part.free.isdisjoint(inner))
-        gated = self.gated or inside is not TRUE or any(map(may_be_empty, inner))
-        return Cotangent(axes, outside, reduce_over("sum", inner, self.value, inside), gated)
+        reached = conjoin([inside, self.reached])
+        if not reached.free.isdisjoint(inner) or any(map(may_be_empty, inner)):
+            reached = reduce_over("max", inner, TRUE, reached)
+        return Cotangent(axes, outside, reduce_over("sum", inner, self.value, inside), reached)
 
 
 def may_be_empty(axis: Node) -> bool:
@@ -44,16 +55,16 @@ def may_be_empty(axis: Node) -> bool:
     return len(axis.free) > 1 or any(map(reads_data, axis.args))
 
 
-def product(adjoint: Node, factor: Node, gated: bool) -> Node:
+def product(adjoint: Node, factor: Node, strong: bool) -> Node:
     if adjoint.op == "neg" or factor.op == "neg":
         left, right = (n.args[0] if n.op == "neg" else n for n in (adjoint, factor))
-        result = product(left, right, gated)
+        result = product(left, right, strong)
         return result if adjoint.op == factor.op else apply("neg", result)
     if is_const(factor, -1):
         return apply("neg", adjoint)
-    if factor.op == "div" and is_const(factor.args[0], 1) and not gated:
+    if factor.op == "div" and is_const(factor.args[0], 1) and not strong:
         return apply("div", adjoint, factor.args[1])
-    return apply("mulz" if gated else "mul", adjoint, factor)
+    return apply("mulz" if strong else "mul", adjoint, factor)
 
 
 def total(values: Sequence[Node]) -> Node:
@@ -75,10 +86,10 @@ def merged(terms: Sequence[Cotangent]) -> Cotangent:
     for term in terms:
         by_guard.setdefault(term.guard, []).append(term.value)
     guard = TRUE if TRUE in by_guard else disjoin(by_guard)
-    rests = without_conjuncts(by_guard, set(conjuncts(guard)))
-    values = list(map(where, rests, map(total, by_guard.values())))
-    # One term that is always there, and never a stand-in zero, makes the sum a real number.
-    gated = any(term.gated for term in terms) and all(
-        t.gated or t.guard is not guard for t in terms
-    )
-    return Cotangent(terms[0].axes, guard, total(values), gated)
+    rests = dict(zip(by_guard, without_conjuncts(by_guard, set(conjuncts(guard))), strict=True))
+    values = [where(rests[own], total(parts)) for own, parts in by_guard.items()]
+    reached = TRUE
+    if any(term.has_strong_zeros for term in terms):
+        known = (term for term in terms if term.reached is not FALSE)
+        reached = disjoin(apply("and", rests[term.guard], term.reached) for term in known)
+    return Cotangent(terms[0].axes, guard, total(values), reached)

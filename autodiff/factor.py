@@ -8,7 +8,7 @@ values and the user's own subexpressions stay behind the fence, where its rules 
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from te.core import dtypes
@@ -22,11 +22,11 @@ _FINEST_FRACTION = 64  # constants that are multiples of its inverse are numbers
 Tree = tuple[Any, ...]  # ("symbol", number), ("number", value) or (operation, *trees)
 
 
-def factor_polynomials(roots: Sequence[Node], fixed: set[Node]) -> list[Node]:
+def factor_polynomials(roots: Sequence[Node], is_fixed: Callable[[Node], bool]) -> list[Node]:
     """`roots`, with each polynomial replaced by one with fewer operations if sympy finds one."""
 
     def is_open(node: Node) -> bool:
-        return node not in fixed and node.op not in ("var", "exact")
+        return not is_fixed(node)
 
     def is_ring(node: Node) -> bool:
         return node.op in _RING and dtypes.is_float(node.dtype) and is_open(node)

@@ -18,7 +18,18 @@ from autodiff.cotangent import Cotangent
 from autodiff.ragged import Slots
 from autodiff.sweep import Flow, Sweep
 from te.core import dtypes
-from te.core.nodes import TRUE, ZERO, Node, const, load, reads_data, substitute, variable, walk
+from te.core.nodes import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Node,
+    const,
+    load,
+    reads_data,
+    substitute,
+    variable,
+    walk,
+)
 from te.core.primitives import apply, cast, conjoin, where
 from te.core.reductions import Combiner, Reduction, identity, parameter, reduce_over
 from te.index.domains import estimated, extreme, hull, is_nonempty, used_axes
@@ -98,7 +109,7 @@ class ReductionRules:
             unit = _unit(_combiner(parts), parts.fold.component)
             lo, hi = parts.axes[0].args
             factors = _by_exclusion(parts, lo, hi, parts.identity(), unit)
-        inner = inner._replace(gated=inner.gated or kind == "custom")
+        inner = inner._replace(reached=FALSE) if kind == "custom" else inner
         return [
             (value, inner._replace(value=cast(inner.value, value.dtype)).times(factor))
             for value, factor in zip(parts.values, factors, strict=True)
@@ -239,8 +250,9 @@ def _pull(
     combiner: Combiner, left: Sequence[Node], right: Sequence[Node], adjoints: Sequence[Node]
 ) -> tuple[list[Node], list[Node]]:
     """The adjoints of `left` and of `right`, given those of their combination."""
-    gated = [result.op for result in combiner.results] != ["mul"]  # a branch may have made a zero
-    seeds = zip(combiner.results, (Cotangent((), TRUE, a, gated) for a in adjoints), strict=True)
+    is_product = [result.op for result in combiner.results] == ["mul"]
+    reached = TRUE if is_product else FALSE  # a branch may have made a zero
+    seeds = zip(combiner.results, (Cotangent((), TRUE, a, reached) for a in adjoints), strict=True)
     found = dict(Sweep(lambda leaf: leaf.op == "parameter").run(seeds))
     results = []
     for position, operand in enumerate((*left, *right)):

@@ -43,17 +43,16 @@ class _Derivation(Mapping[Tensor, Tensor]):
         heads: Callable[[], Sequence[Tensor]],
         overrides: Mapping[Tensor, GradientRule],
         prefix: Sequence[Node] = (),
-        gated: bool = False,
+        one_hot: bool = False,
     ) -> None:
         require_standalone([*outputs, *inputs, *overrides])
         self._start, self._inputs, self._prefix = next_serial(), set(inputs), prefix
         self._checks = tuple(checks_of(outputs))
         builder = Adjoints(outputs, [t for x in inputs for t in _with_twin(x)], overrides)
-        for output, head in zip(outputs, heads(), strict=True):
-            builder.seed(output, head, gated)
-        self._raw, self._skipped = builder.run(), builder.skipped
+        self._raw = builder.run(list(zip(outputs, heads(), strict=True)), one_hot)
+        self._skipped = builder.skipped
         self._again = functools.partial(
-            _Derivation, outputs, heads=heads, overrides=overrides, prefix=prefix, gated=gated
+            _Derivation, outputs, heads=heads, overrides=overrides, prefix=prefix, one_hot=one_hot
         )
         self._finished = dict(zip(inputs, self._finish(inputs), strict=True))
 

@@ -17,7 +17,7 @@ from te.transforms.canonicalise import materialise
 from te.transforms.heuristics import is_expensive, work
 from te.transforms.inline import has_reduction
 
-_OPAQUE = ("var", "reduce", "exact")
+_OPAQUE = ("var", "reduce")
 _WORTH_OF_GATHERS = 1.5  # in work, against scatters: they need no zero fill and run in parallel
 
 
@@ -30,10 +30,10 @@ def _is_outside(node: Node) -> bool:
 
 
 def replaced(writes: Sequence[Write], by: dict[Node, Node]) -> list[Write]:
-    """`writes` with some nodes replaced, but not within an exact value."""
-
     def stop(node: Node) -> Node | None:
-        return by.get(node, node if node.op in ("var", "exact") else None)
+        """A sum that fuses its products would round differently if it loaded them."""
+        is_closed = node.op == "var" or (node.op == "reduce" and node.data.ordered)
+        return by.get(node, node if is_closed else None)
 
     return list(Nest(tuple(writes)).map(lambda nodes: rewrite(nodes, stop=stop)).writes)
 

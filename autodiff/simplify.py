@@ -13,9 +13,11 @@ from te.index.domains import estimated_points
 from te.ir.graph import attach_in_order, checks_of, stages_of, tensors_of
 from te.ir.stages import Nest, Place, Stage, Write
 from te.ir.tensor import Tensor
+from te.transforms.canonicalise import canonicalise_stage
 from te.transforms.cse import eliminate_common_stages
 from te.transforms.heuristics import estimated_size
-from te.transforms.inline import canonicalise_copy, definable, has_reduction, inline, usage_of
+from te.transforms.inline import definable, has_reduction, inline, usage_of
+from te.transforms.rounding import StrictValues
 from te.transforms.views import is_view, view_definition
 
 _LARGEST_FOLDED = 96  # nodes; folding a long chain into one expression would take quadratic time
@@ -40,12 +42,17 @@ def simplify_gradient(
             given.append(stage)
             if isinstance(stage, Nest) and not kept.issuperset(stage.outputs):
                 stages.append(stage.with_writes(w for w in stage.writes if w.tensor not in kept))
-    fixed = set(walk(node for stage in given for node in stage.nodes()))
+    written = set(walk(node for stage in given for node in stage.nodes()))
+    strict = StrictValues(stages_of(results))
+
+    def fixed(node: Node) -> bool:
+        """The user's own nodes stay as written, so that they can be shared."""
+        return node.op == "var" or node in written or node in strict
 
     def simplify_stage(stage: Stage) -> list[Stage]:
-        tidied = canonicalise_copy(stage)
+        tidied = canonicalise_stage(stage)
         parts = [part.map(lambda nodes: simplified(nodes, fixed)) for part in tidied]
-        return [piece for part in parts for piece in canonicalise_copy(part)]
+        return [piece for part in parts for piece in canonicalise_stage(part)]
 
     stages = [part for stage in stages for part in simplify_stage(stage)]
     stages = eliminate_common_stages(inline(stages, results, is_view, simplify_stage), results)

@@ -13,10 +13,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 from autodiff.cotangent import Cotangent, merged, product
 from autodiff.partials import FLAT, partials
+from autodiff.singularities import may_be_infinite
 from te.core import dtypes
-from te.core.nodes import Node, const, height, is_const, walk, with_fresh_variables
+from te.core.graphs import reachable
+from te.core.nodes import FALSE, Node, const, height, walk, with_fresh_variables
 from te.core.primitives import cast
-from te.core.reductions import Reduction
+from te.core.reductions import SUM, Reduction
 from te.transforms.heuristics import enclosing
 
 Flow = tuple[Node, Cotangent]
@@ -34,13 +36,8 @@ def carriers(node: Node) -> Sequence[Node]:
 
 
 def differentiable_leaves(roots: Iterable[Node]) -> list[Node]:
-    found = dict.fromkeys(root for root in roots if dtypes.is_float(root.dtype))
-    queue = list(found)
-    for node in queue:
-        fresh = [arg for arg in dict.fromkeys(carriers(node)) if arg not in found]
-        found.update(dict.fromkeys(fresh))
-        queue += fresh
-    return [node for node in queue if node.op in _LEAVES]
+    floats = (root for root in roots if dtypes.is_float(root.dtype))
+    return [node for node in reachable(floats, carriers) if node.op in _LEAVES]
 
 
 class Sweep:
@@ -60,7 +57,6 @@ class Sweep:
         self._terms: dict[Node, list[Cotangent]] = {}
         self._queue: list[tuple[int, int, Node]] = []
         self._arrivals = 0
-        self._plain_products: set[Node] = set()
 
     def run(self, seeds: Iterable[Flow]) -> list[Flow]:
         """The terms that reach wanted leaves."""
@@ -105,16 +101,15 @@ class Sweep:
     def _through(self, node: Node, term: Cotangent) -> Iterable[Flow]:
         if node.op == "reduce":
             return self._through_reduction(node, term)
-        plain = node in self._plain_products
         if node.op == "mul" and node.args[0] is node.args[1]:
             return [(node.args[0], term.times(const(2, node.dtype)).times(node.args[0]))]
         flows = [
-            (arg, term.when(condition).times(factor, plain))
+            (arg, term.when(condition).times(factor, may_be_infinite(node, factor)))
             for arg, condition, factor in partials(node)
         ]
         if node.op == "mulz":
-            value = product(node.args[0], term.value, gated=True)
-            flows[1] = node.args[1], term._replace(value=value, gated=True)
+            value = product(node.args[0], term.value, strong=True)
+            flows[1] = node.args[1], term._replace(value=value, reached=FALSE)
         return flows
 
     def _through_reduction(self, node: Node, term: Cotangent) -> Iterable[Flow]:
@@ -125,12 +120,16 @@ class Sweep:
         if parts.fold.kind != "sum":
             assert self._fold_rule is not None
             return self._fold_rule(node, term)
-        if parts.value.op == "mul" and all(map(_is_read, parts.value.args)):
-            self._plain_products.add(parts.value)
         return [(parts.value, term._replace(axes=term.axes + parts.axes).when(parts.guard))]
 
 
-def _is_read(node: Node) -> bool:
-    """Whether it is an element, perhaps of a padded tensor."""
-    padded = node.op == "select" and is_const(node.args[2], 0)
-    return (node.args[1] if padded else node).op == "load"
+class PathSweep(Sweep):
+    """Takes every slope to be 1, and so counts the paths by which each element is reached."""
+
+    def _through(self, node: Node, term: Cotangent) -> Iterable[Flow]:
+        if node.op != "reduce":
+            flows = [(arg, term.when(condition)) for arg, condition, _ in partials(node)]
+            return flows[:1] if node.op == "mulz" else flows
+        if node.data.kind == "prod":
+            node = Reduction.of(node)._replace(fold=SUM).node()
+        return () if node.data.kind == "custom" else self._through_reduction(node, term)

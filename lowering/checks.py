@@ -31,8 +31,8 @@ _EXAMPLE_SIZE = 10
 class Fault(Tensor):
     """A write to it fails check `number`. Its index holds the details of the failure."""
 
-    def __init__(self, number: int) -> None:
-        super().__init__("fault", (), "bool")
+    def __init__(self, number: int, details: int) -> None:
+        super().__init__("fault", (0,) * details, "bool")
         self.number = number
 
 
@@ -45,7 +45,19 @@ def runtime_checks(checks: Sequence[Check]) -> tuple[list[Check], list[Nest]]:
             continue
         index, extent = domain.values[:2]
         guard = conjoin([domain.guard, apply("not", in_range(index, 0, extent))])
-        nests.append(Nest((Write(Fault(len(kept)), domain.axes, domain.values, TRUE, guard),)))
+        nests.append(
+            Nest(
+                (
+                    Write(
+                        Fault(len(kept), len(domain.values)),
+                        domain.axes,
+                        domain.values,
+                        TRUE,
+                        guard,
+                    ),
+                )
+            )
+        )
         kept.append(check)
     return kept, nests
 

@@ -5,7 +5,8 @@ from functools import partial
 
 from lowering.checks import runtime_checks
 from lowering.ir.loops import Allocate, For, Program, descendants, tensors_in
-from lowering.schedule.passes import optimised, plain
+from lowering.schedule.context import Context
+from lowering.schedule.passes import schedule
 from lowering.statements.buffers import allocate_buffers, statements
 from lowering.target import Target, host
 from te.core.nodes import Node, load, rewrite, walk
@@ -13,6 +14,7 @@ from te.core.primitives import cast, rebuild
 from te.ir.graph import checks_of, prune, require_standalone, sizes_of, stages_of, tensors_of
 from te.ir.stages import Check, Nest, Stage, assign
 from te.ir.tensor import Tensor, as_tensors
+from te.transforms.rounding import StrictValues
 
 MAX_STAGES = 20_000
 MAX_OPERATIONS = 1_000_000
@@ -44,7 +46,9 @@ def lower_for(target: Target | None, outputs: list[Tensor], inputs: list[Tensor]
     stages = _with_tests(_stages_between([*outputs, *lengths, *tested], inputs), tests) + copies
     kept = [*results, *(fault for test in tests for fault in test.outputs)]
 
-    items = optimised(stages, kept, target) if target else plain(stages, kept)
+    # Stages behind a computed input count too, so that another kernel finds the same strict values.
+    strict = StrictValues(stages_of([*outputs, *lengths, *tested]))
+    items = schedule(stages, Context(tuple(kept), target, strict))
     body = statements(items, fuse=target is not None)
     constants = [t for t in tensors_in(body) if t.data is not None and t not in inputs]
     body = allocate_buffers(body, [*inputs, *constants, *results])

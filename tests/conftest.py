@@ -18,6 +18,7 @@ def pytest_configure(config):
     environment.setenv("TEGRAD_CACHE_DIR", folder.name)
     # Workers share the cores, so an OpenMP thread that spins while it waits starves the others.
     environment.setenv("OMP_WAIT_POLICY", "passive")
+    environment.setenv("TEGRAD_VERIFY", "1")
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(environment.undo)
 

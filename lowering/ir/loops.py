@@ -5,7 +5,6 @@ that variable folds its lanes. A node that `Let` or `Declare` has named is not e
 within that scope. Some more operations appear here:
 
     load_if     condition, *index     reads 0, and no memory, where the condition is false
-    fma         a, b, c               a * b + c, rounded once
     column      rows                  data is its number; `rows` has a vector for each lane
     zip         a, b, lane            lanes of a and b in turn; data says which half of them
 """

@@ -1,9 +1,12 @@
 """A loop program as text."""
 
+from collections.abc import Sequence
+
 from lowering.ir import loops
 from lowering.ir.loops import Body, Program, Statement, descendants, expressions, lane_of
-from te.core.nodes import TRUE, Node
-from te.ir.printer import Names, Printer, Text, declaration
+from lowering.ir.schedule_tree import Loop, ScheduledNest, ScheduleNode
+from te.core.nodes import Node
+from te.ir.printer import Names, Printer, Text, declaration, stage_lines
 
 _ASSIGNMENTS = {"set": "=", "sum": "+=", "prod": "*=", "max": "max=", "min": "min="}
 _ATOM = 12
@@ -18,6 +21,8 @@ class _LoopPrinter(Printer):
     def _spell(self, node: Node) -> Text:
         if node.op == "load_if":
             return f"{self.element(node.data, node.args[1:])} if {self(node.args[0], 1)} else 0", 0
+        if node.op == "fma":
+            return f"fma({', '.join(map(self, node.args))})", _ATOM
         if node.op == "column":
             return f"column({self(node.args[0])}, {node.data})", _ATOM
         if node.op == "zip":
@@ -35,17 +40,22 @@ class _LoopPrinter(Printer):
         self._texts = outer
         return lines
 
+    def head(self, axis: Node, reverse: bool, parallel: Node | None) -> str:
+        parts = [self.loops([axis]).strip()]
+        if reverse:
+            parts.append("last to first")
+        if parallel is not None:
+            parts.append("in parallel" + self.loops((), parallel))
+        return ", ".join(parts) + ":"
+
     def _nested(self, head: str, body: Body) -> list[str]:
         return [head, *(f"    {line}" for line in self.body(body))]
 
     def _statement(self, statement: Statement) -> list[str]:
         match statement:
             case loops.For(axis, body, reverse, parallel, scratch):
-                head = self.loops([axis]).strip() + ", last to first" * reverse
-                if parallel is not None:
-                    head += ", in parallel" + (f" if {self(parallel)}" * (parallel is not TRUE))
                 own = tuple(loops.Allocate(tensor) for tensor in scratch)
-                return self._nested(f"{head}:", own + body)
+                return self._nested(self.head(axis, reverse, parallel), own + body)
             case loops.If(condition, body):
                 test = f"any({self(condition)})" if lane_of(condition) else self(condition)
                 return self._nested(f"if {test}:", body)
@@ -87,3 +97,17 @@ def program_text(program: Program) -> str:
     roles = {"input": program.inputs, "constant": program.constants, "result": program.results}
     lines = [f"{role} {declaration(t, names)}" for role, tensors in roles.items() for t in tensors]
     return "\n".join(lines + _LoopPrinter([], names).body(program.body))
+
+
+def schedule_text(items: Sequence[ScheduleNode], names: Names | None = None) -> list[str]:
+    names, lines = names or Names(), []
+    for item in items:
+        if isinstance(item, Loop):
+            head = _LoopPrinter([], names).head(item.axis, item.reverse, item.parallel)
+            body = [f"allocate {declaration(tensor, names)}" for tensor in item.scratch]
+            lines += [head, *(f"    {line}" for line in body + schedule_text(item.body, names))]
+        elif isinstance(item, ScheduledNest):
+            lines += [f"# {item.comment[-1]}", *stage_lines(item.nest, names)]
+        else:
+            lines += stage_lines(item, names)
+    return lines

@@ -7,29 +7,13 @@ in an inner loop, but would break a vector apart.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from lowering.ir.loops import lane_of
 from te.core.nodes import TRUE, ZERO, Node, is_const, load, make, reads_data, rewrite, with_args
 from te.core.primitives import apply, conjoin
 from te.index.polynomial import Poly
-from te.index.prover import facts_of, nonempty, proves, within
-from te.index.simplify import in_range, nonnegative, normal, simplify
-from te.ir.stages import Nest, Write
-
-
-def guard_scatter(nest: Nest) -> Nest:
-    """A check may fail only later, or be left out with its inputs, so a scatter guards itself."""
-
-    def safe(write: Write) -> Write:
-        if write.combine == "set":
-            return write
-        facts = [*facts_of(write.guard), *nonempty(write.axes)]
-        pairs = zip(write.index, write.tensor.extents, strict=True)
-        tests = [in_range(i, 0, n) for i, n in pairs if not within(i, n, facts)]
-        return replace(write, guard=simplify(conjoin([write.guard, *tests]))) if tests else write
-
-    return nest.with_writes(map(safe, nest.writes))
+from te.index.prover import nonempty, proves
+from te.index.simplify import nonnegative, normal
 
 
 def _open_sides(index: Node, extent: Node) -> tuple[bool, bool]:

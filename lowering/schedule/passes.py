@@ -1,43 +1,77 @@
-"""The passes, in order."""
+"""The passes, in order. Each takes the IR and a `Context`, and returns new IR."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from lowering.ir.safe_loads import guard_scatter
+from lowering.checks import Fault
+from lowering.ir.printer import schedule_text
 from lowering.ir.schedule_tree import ScheduleNode, map_nests, nest_time_loops
 from lowering.ir.variables import Renamer
-from lowering.schedule.fusion.fuse import Fuser
+from lowering.ir.verify import verify_schedule
+from lowering.schedule.context import Context
+from lowering.schedule.fusion.fuse import fuse_and_tile
 from lowering.schedule.fusion.rows import interchange_rows
-from lowering.schedule.nest.driver import NestScheduler, unscheduled
+from lowering.schedule.nest.driver import schedule_nests, unscheduled
 from lowering.schedule.precision.widen_accumulators import widen_accumulators
+from lowering.schedule.stages.fix_rounding import fix_rounding
+from lowering.schedule.stages.guard_scatters import guard_scatters
 from lowering.schedule.stages.inline import inline_cheap_stages, outline_long_reductions
-from lowering.schedule.stages.reciprocals import hoist_reciprocals
 from lowering.schedule.stages.recurrences import fold_storage, fuse_into_recurrences
 from lowering.schedule.stages.sibling_fusion import fuse_siblings
 from lowering.schedule.utils.loop_transforms import drop_unit_loops
-from lowering.target import Target
+from te.ir.printer import listing
 from te.ir.stages import Nest, Stage
-from te.ir.tensor import Tensor
-from te.transforms.views import inline_views
+from te.ir.verify import verify_stages
+from te.transforms import cse, views
+from te.transforms.runner import Pass, Pipeline
 
 
-def _safe(stages: Sequence[Stage]) -> list[Stage]:
-    return [guard_scatter(s) if isinstance(s, Nest) else s for s in stages]
+def eliminate_common_stages(stages: Sequence[Stage], context: Context) -> list[Stage]:
+    return cse.eliminate_common_stages(stages, context.results)
 
 
-def plain(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[ScheduleNode]:
-    items = nest_time_loops(_safe(inline_views(stages, results)))
-    items = widen_accumulators(items, set(results), lambda nest: [nest], both_ways=False)
+def inline_views(stages: Sequence[Stage], context: Context) -> list[Stage]:
+    return views.inline_views(stages, context.results)
+
+
+def normalise_loops(stages: Sequence[Stage], context: Context) -> list[Stage]:
+    """Drop loops of one step, and give equal reductions equal variables."""
+    renamer = Renamer()
+    return [drop_unit_loops(s).map(renamer) if isinstance(s, Nest) else s for s in stages]
+
+
+def open_time_loops(stages: Sequence[Stage], context: Context) -> list[ScheduleNode]:
+    return nest_time_loops(stages)
+
+
+def keep_loops(items: Sequence[ScheduleNode], context: Context) -> list[ScheduleNode]:
     return map_nests(items, lambda nest, _: [unscheduled(nest)])
 
 
-def optimised(
-    stages: Sequence[Stage], results: Sequence[Tensor], target: Target
-) -> list[ScheduleNode]:
-    renamer, fuser = Renamer(), Fuser(target)
-    stages = outline_long_reductions(inline_cheap_stages(stages, results))
-    stages = fuse_into_recurrences(_safe(hoist_reciprocals(stages)))
-    stages = [drop_unit_loops(s).map(renamer) if isinstance(s, Nest) else s for s in stages]
-    stages = fold_storage(fuse_siblings(stages), results)
-    items = interchange_rows(fuser.fuse_and_tile(stages, results))
-    items = widen_accumulators(items, set(results), fuser.parallelise_nest, both_ways=True)
-    return NestScheduler(target, fuser.parallelise_nest).schedule_nests(items)
+STAGE_PASSES = (
+    fix_rounding,
+    eliminate_common_stages,
+    inline_cheap_stages,
+    outline_long_reductions,
+    guard_scatters,
+    fuse_into_recurrences,
+    normalise_loops,
+    fuse_siblings,
+    fold_storage,
+)
+TREE_PASSES = (fuse_and_tile, interchange_rows, widen_accumulators, schedule_nests)
+
+# With optimize=False.
+PLAIN_STAGE_PASSES = (fix_rounding, inline_views, guard_scatters)
+PLAIN_TREE_PASSES = (open_time_loops, widen_accumulators, keep_loops)
+
+
+def schedule(stages: Sequence[Stage], context: Context) -> list[ScheduleNode]:
+    first: Sequence[Pass[list[Stage]]] = STAGE_PASSES if context.target else PLAIN_STAGE_PASSES
+    second: Sequence[Pass[list[ScheduleNode]]] = (
+        TREE_PASSES if context.target else PLAIN_TREE_PASSES
+    )
+    stored = [tensor for tensor in context.results if not isinstance(tensor, Fault)]
+    on_stages = Pipeline("stages", first, listing, partial(verify_stages, results=stored))
+    on_tree = Pipeline("tree", second, schedule_text, verify_schedule)
+    return on_tree.run(on_stages.run(stages, context), context)

@@ -17,14 +17,13 @@ from lowering.ir.loops import (
 from lowering.ir.safe_loads import guard_loads
 from lowering.ir.schedule_tree import Loop, ScheduledNest, ScheduleNode
 from lowering.statements.builder import NestBuilder
-from lowering.statements.fma import drop_markers, form_fma
 from te.core.nodes import Node
 from te.ir.stages import RoutineCall
 from te.ir.tensor import Tensor
 
 
 def statements(items: Iterable[ScheduleNode], fuse: bool, outer: tuple[Node, ...] = ()) -> Body:
-    """`fuse` allows a multiplication and an addition to be rounded as one."""
+    """`fuse` lets a sum take its products unrounded."""
     body: list[Statement] = []
     for item in items:
         if isinstance(item, Loop):
@@ -35,7 +34,6 @@ def statements(items: Iterable[ScheduleNode], fuse: bool, outer: tuple[Node, ...
         else:
             assert isinstance(item, ScheduledNest)
             nest = item.nest.map(guard_loads)
-            nest = (nest.map(form_fma) if fuse else nest).map(drop_markers)
             if nest.writes:
                 body.append(
                     StageBody(item.comment, NestBuilder(nest.writes, outer, fuse).statements())

@@ -24,11 +24,10 @@ from lowering.ir.loops import (
     folds_lanes,
     lane_of,
 )
-from lowering.statements.fma import plus
 from te.core import dtypes
 from te.core.nodes import TRUE, Node, reads_data, walk
 from te.core.primitives import PRIMITIVES, conjoin, conjuncts, disjoin
-from te.core.reductions import SUM, Reduction
+from te.core.reductions import Reduction, accumulate
 from te.ir.accesses import path_guards
 from te.ir.stages import Write
 
@@ -196,9 +195,9 @@ class NestBuilder:
         self._known.update(totals)
 
         def statements(guard: Node) -> list[Statement]:
-            fused = self._fuse and parts.fold == SUM and dtypes.is_float(node.dtype)
-            if fused and parts.value not in self._known:
-                return [Accumulate(totals, (plus(node, parts.value),), guard)]
+            may_fuse = parts.fold.ordered or parts.value not in self._known
+            if self._fuse and may_fuse and parts.fold.combiner is None:
+                return [Accumulate(totals, (accumulate(parts.fold, node, parts.value),), guard)]
             values = tuple(parts.combine(totals, parts.values))
             if parts.fold.combiner is None:
                 return [Accumulate(totals, values, guard)]

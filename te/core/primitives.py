@@ -107,7 +107,9 @@ _TABLE = (
     Primitive("mulz", "float", 2, lambda a, b: np.where(a == 0, 0, a * b), "multiplication", 2),
     Primitive("round_half", "float", 1, lambda x: x.astype("float16").astype(x.dtype), "free", 2),
     Primitive("stop_gradient", "number", 1, _same, "free", 0, c="{}"),
-    # A value that is compared with a copy of itself, so no pass may change how it rounds.
+    # a * b + c, rounded once where the machine can. Only lowering makes it.
+    Primitive("fma", "float", 3, lambda a, b, c: a * np.float64(b) + c, "multiplication"),
+    # A strict value: see te/transforms/rounding.py.
     Primitive("exact", "number", 1, _same, "free", 0, c="{}"),
 )
 PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}

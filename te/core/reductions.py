@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from te.core import dtypes
-from te.core.nodes import TRUE, Node, bound_variables, const, make, rewrite, with_args
-from te.core.primitives import apply, cast, rebuild
+from te.core.nodes import TRUE, Node, bound_variables, const, is_const, make, rewrite, with_args
+from te.core.primitives import apply, cast, conjoin, rebuild
 
 COMBINE_WITH = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 LONGEST_FLOAT32_SUM = 1024  # sequential additions before the error can pass 1e-5
@@ -39,7 +39,8 @@ class Fold:
     kind: str
     combiner: Combiner | None = None
     component: int = 0
-    ordered: bool = False  # part of an exact value: combined one by one, in order
+    ordered: bool = False  # combined one by one, in order
+    fused: bool = False  # of an ordered sum of products: each step is one fma
 
     @property
     def arity(self) -> int:
@@ -102,26 +103,50 @@ def identity(kind: str, dtype: str) -> Node:
     return const({"sum": 0, "prod": 1, "max": least, "min": most}[kind], dtype)
 
 
+def accumulate(fold: Fold, total: Node, value: Node) -> Node:
+    """One step of a built-in reduction, in which a sum takes a product unrounded where it may."""
+    if fold.kind == "sum" and dtypes.is_float(total.dtype) and fold.fused == fold.ordered:
+        if value.op == "mul":
+            return apply("fma", *value.args, total)
+        if value.op == "neg" and value.args[0].op == "mul" and not fold.ordered:
+            first, second = value.args[0].args
+            return apply("fma", apply("neg", first), second, total)
+    return combine(fold.kind, total, value)
+
+
+def may_reorder(node: Node) -> bool:
+    """Whether it is a reduction whose bits a schedule could change."""
+    rounds = node.op == "reduce" and dtypes.is_float(node.dtype)
+    return rounds and node.data.kind not in ("max", "min") and not node.data.ordered
+
+
+def ordered(node: Node) -> Node:
+    """A reduction that has the same bits however it is scheduled."""
+    parts = Reduction.of(node)._replace(fold=replace(node.data, ordered=True))
+    if parts.fold.kind != "sum":
+        return parts.node()
+    while parts.value.op == "select" and is_const(parts.value.args[2], 0):
+        condition, value, _ = parts.value.args
+        parts = parts._replace(guard=conjoin([parts.guard, condition]), values=(value,))
+    lengths = [
+        hi.data - lo.data if lo.op == hi.op == "const" else math.inf
+        for lo, hi in (axis.args for axis in parts.axes)
+    ]
+    if math.prod(lengths) > LONGEST_FLOAT32_SUM and node.dtype == "float32":
+        return cast(parts._replace(values=(cast(parts.value, "float64"),)).node(), "float32")
+    return parts._replace(fold=replace(parts.fold, fused=parts.value.op == "mul")).node()
+
+
+def with_ordered_reductions(value: Node) -> Node:
+    def rule(old: Node, args: tuple[Node, ...]) -> Node:
+        node = with_args(old, args)
+        return ordered(node) if may_reorder(node) else node
+
+    return rewrite([value], rule, lambda node: node if node.op in ("var", "exact") else None)[0]
+
+
 def exact(value: Node) -> Node:
-    """`value`, computed to the same bits wherever it is copied and however it is scheduled."""
+    """`value`, marked as strict."""
     if not dtypes.is_float(value.dtype):
         return value
-
-    def in_order(old: Node, args: tuple[Node, ...]) -> Node:
-        node = with_args(old, args)
-        if node.op != "reduce" or node.data.kind in ("max", "min") or node.data.ordered:
-            return node
-        parts = Reduction.of(node)._replace(fold=replace(node.data, ordered=True))
-        lengths = [
-            hi.data - lo.data if lo.op == hi.op == "const" else math.inf
-            for lo, hi in (axis.args for axis in parts.axes)
-        ]
-        long = math.prod(lengths) > LONGEST_FLOAT32_SUM
-        if long and parts.fold.kind == "sum" and node.dtype == "float32":
-            return cast(parts._replace(values=(cast(parts.value, "float64"),)).node(), "float32")
-        return parts.node()
-
-    def skip(node: Node) -> Node | None:
-        return node if node.op in ("var", "exact") else None
-
-    return apply("exact", rewrite([value], in_order, skip)[0])
+    return apply("exact", with_ordered_reductions(value))

@@ -1,12 +1,13 @@
 """Recurrences: `scan`, element by element, and `iterate`, tensor by tensor."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from te.core import dtypes
-from te.core.nodes import TRUE, ZERO, Node, load, variable
+from te.core.nodes import TRUE, ZERO, Node, load, rewrite, substitute, variable
 from te.core.primitives import apply, cast
 from te.frontend.define import (
     accepts,
@@ -21,6 +22,7 @@ from te.frontend.define import (
     is_whole_number,
     stored,
 )
+from te.frontend.running_sums import carried_wide
 from te.index.prover import below
 from te.index.simplify import simplify
 from te.ir.accesses import Access, checks_for, reads_in
@@ -30,6 +32,7 @@ from te.ir.stages import Check, Clock, Nest, Write, assign
 from te.ir.tensor import Tensor, as_tensors
 from te.transforms.batching import add_axis
 from te.transforms.canonicalise import canonicalise_stage
+from te.transforms.inline import is_definition
 
 _MOST_TRACES = 4
 _TWO_AXES = "For a recurrence along two axes, put a scan in the body of te.iterate."
@@ -101,6 +104,8 @@ def scan(
         result, expr = trace(dtypes.as_dtype(dtype))
     else:
         result, expr = _trace_until_settled(trace, init)
+    if result.dtype == "float16":  # as in any expression, only what is stored is rounded
+        return scan(shape, step, init, axis, reverse, "float32", name).astype("float16")
     value = stored(expr, result.dtype)
     check_scope(name, [value], axes)
     accesses = list(reads_in([(value, TRUE)], axes))
@@ -108,7 +113,9 @@ def scan(
         _require_earlier(access, result, axes[axis], axis, reverse)
     result.checks = checks_for(name, accesses)
     write = Write(result, axes[:axis] + axes[axis + 1 :], axes, value)
-    attach(canonicalise_stage(Nest((write,), clocks=(Clock(axes[axis], reverse),))))
+    clock = Clock(axes[axis], reverse)
+    for part in carried_wide(write, clock, lambda value: value):
+        attach(canonicalise_stage(Nest((part,), clocks=(clock,))))
     return result
 
 
@@ -193,12 +200,31 @@ def iterate(
     own_checks = _take_checks(results, time)
     batch = add_axis([*results, *(t for check in own_checks for t in check.reads)], time, clock)
     checks = tuple(check.retarget(batch.place).inside((time,)) for check in own_checks)
-    for history, result in zip(histories, results, strict=True):
+    for history, result, state in zip(histories, results, previous, strict=True):
         axes = index_variables(result.axis_names, result.extents)
         write = Write(history, axes, (time, *axes), batch.read(result, axes))
-        attach([Nest((write,), clocks=(clock,))])
+        parts = carried_wide(write, clock, partial(_expanded, batch.wider.get(state)))
+        attach([Nest((part,), clocks=(clock,)) for part in parts])
         history.checks = checks
     return tuple(histories) if isinstance(init, list | tuple) else histories[0]
+
+
+def _expanded(before: Tensor | None, value: Node) -> Node:
+    """The next state, with the sums and choices that lead from the state `before` written out."""
+
+    def definition(node: Node) -> Node | None:
+        stages = list(node.data.stages) if node.op == "load" and not node.data.rule else []
+        if len(stages) != 1 or not isinstance(stages[0], Nest) or not stages[0].clocks:
+            return None if node.op in ("add", "sub", "select") else node
+        write = next(write for write in stages[0].writes if write.tensor is node.data)
+        if not is_definition(write, stages[0]):
+            return node
+        if node.data is before or (node is value and before in stages[0].reads):
+            inner = substitute([write.value], dict(zip(write.index, node.args, strict=True)))
+            return rewrite(inner, stop=definition)[0]
+        return node
+
+    return rewrite([value], stop=definition)[0]
 
 
 def _as_states(what: Any, role: str) -> list[Tensor]:

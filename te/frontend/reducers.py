@@ -139,7 +139,7 @@ def logsumexp(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Expr
     _as_axes(axis, "logsumexp")
     value = as_expr(expr)
     value = value if dtypes.is_float(value.dtype) else value * 1.0
-    wide = Expr(value.node, weak=value.weak)  # the shift need not be rounded to float16
+    wide = Expr(exact(value.node), weak=value.weak)  # the shift need not be rounded to float16
     peak = operate("stop_gradient", max(wide, axis=axis, where=where))
     shift = select(abs(peak) < math.inf, peak, 0.0)
     total = sum(operate("exp", wide - shift), axis, where)

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from te.core.graphs import reachable
 from te.core.nodes import Node, loads, next_serial, walk
-from te.ir.stages import Check, Clock, Nest, Stage, Statement
+from te.ir.stages import Check, Clock, Nest, Stage, Statement, Write
 
 if TYPE_CHECKING:
     from te.ir.tensor import Tensor
@@ -52,19 +53,26 @@ def needed_by(stage: Stage, tensor: Tensor) -> list[Tensor]:
     return stage.reads if isinstance(stage, Nest) else stage.reads + stage.outputs
 
 
+def sources_of(tensor: Tensor) -> list[Tensor]:
+    return [other for stage in tensor.stages for other in needed_by(stage, tensor)]
+
+
+def writes_to(tensor: Tensor, stages: Iterable[Stage] | None = None) -> list[Write]:
+    """Among `stages`, or by default those that are attached to it."""
+    nests = (s for s in (tensor.stages if stages is None else stages) if isinstance(s, Nest))
+    return [write for nest in nests for write in nest.writes if write.tensor is tensor]
+
+
 def tensors_of(outputs: Iterable[Tensor], rules: bool = False) -> list[Tensor]:
     """`outputs` and all that they read. With `rules`, also what their gradient rules depend on."""
-    found = dict.fromkeys(outputs)
-    queue = list(found)
-    for tensor in queue:
-        needs = [other for stage in tensor.stages for other in needed_by(stage, tensor)]
-        needs += [tensor.length] if tensor.length is not None else []
-        needs += tensor.rule.deps if rules and tensor.rule else []
-        for other in needs:
-            if other not in found:
-                found[other] = None
-                queue.append(other)
-    return queue
+
+    def needs(tensor: Tensor) -> list[Tensor]:
+        found = sources_of(tensor)
+        if tensor.length is not None:
+            found.append(tensor.length)
+        return [*found, *tensor.rule.deps] if rules and tensor.rule else found
+
+    return reachable(outputs, needs)
 
 
 def stages_of(outputs: Iterable[Tensor], rules: bool = False) -> list[Stage]:
@@ -77,14 +85,8 @@ def stages_of(outputs: Iterable[Tensor], rules: bool = False) -> list[Stage]:
 def prune(stages: Sequence[Stage], outputs: Iterable[Tensor]) -> list[Stage]:
     """`stages_of`, for stages that are not sealed."""
     writers = writers_of(stages)
-    live = set(outputs)
-    queue = list(live)
-    for tensor in queue:
-        for stage in writers.get(tensor, ()):
-            fresh = [other for other in needed_by(stage, tensor) if other not in live]
-            live.update(fresh)
-            queue += dict.fromkeys(fresh)
-    return _only_writing(stages, live)
+    live = reachable(outputs, lambda t: (u for s in writers.get(t, ()) for u in needed_by(s, t)))
+    return _only_writing(stages, set(live))
 
 
 def _only_writing(stages: Sequence[Stage], live: set[Tensor]) -> list[Stage]:

@@ -104,6 +104,8 @@ class Printer:
             return self._reduction(Reduction.of(node)), _ATOM
         if op == "exact":
             return self._texts[args[0]]
+        if op == "fma":
+            return f"{self(args[0], 10)} * {self(args[1], 11)} + {self(args[2], 10)}", 9
         if op == "select":
             return f"{self(args[1], 1)} if {self(args[0], 1)} else {self(args[2])}", _BRANCH
         if op == "mul" and args[0] is args[1]:

@@ -119,7 +119,7 @@ class _Writer:
         if node.op == "reduce":
             user = data.combiner
             combiner = user and (user.name, self.refer(user.results), self.refer(user.identity))
-            return data.kind, combiner, data.component, data.ordered
+            return data.kind, combiner, data.component, data.ordered, data.fused
         return struct.pack("<d", data) if isinstance(data, float) else data
 
     def tensor(self, tensor: Tensor) -> dict[str, Any]:
@@ -223,10 +223,8 @@ class _Reader:
         if op == "load":
             return self.tensors[data]
         if op == "reduce":
-            kind, user, component, ordered = data
-            return Fold(
-                kind, user and Combiner(user[0], *map(self.at, user[1:])), component, ordered
-            )
+            kind, user, *options = data
+            return Fold(kind, user and Combiner(user[0], *map(self.at, user[1:])), *options)
         return struct.unpack("<d", data)[0] if op == "const" and dtypes.is_float(dtype) else data
 
     def _stage(self, record: dict[str, Any]) -> Stage:

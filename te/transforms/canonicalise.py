@@ -73,17 +73,14 @@ def _has_effect(write: Write) -> bool:
     return write.guard is not FALSE and not (write.combine == "sum" and is_const(write.value, 0))
 
 
-def canonicalise_stage(stage: Stage, into_exact: bool = True) -> list[Stage]:
-    """The stage in normal form, after any that were lifted out of it.
-
-    Once an exact value has been copied, its copies must stay alike: `into_exact` is then False.
-    """
+def canonicalise_stage(stage: Stage) -> list[Stage]:
+    """The stage in normal form, after any that were lifted out of it."""
     if not isinstance(stage, Nest):
         return [stage.map(canonicalise)]
     nest = canonicalise_nest(stage)
     if not any(node.op == "reduce" for node in walk(nest.nodes())):
         return [nest] if nest.writes else []
-    lifter = _Lifter(nest, into_exact)
+    lifter = _Lifter(nest)
     writes = []
     for write in nest.writes:
         guard, value, *index = lifter.lift(
@@ -123,14 +120,14 @@ def materialise(
 
 
 class _Lifter:
-    def __init__(self, nest: Nest, into_exact: bool) -> None:
-        self.nest, self.into_exact = nest, into_exact
+    def __init__(self, nest: Nest) -> None:
+        self.nest = nest
         self.stages: list[Stage] = []
         self.lifted: dict[Node, Node] = {}
 
     def lift(self, roots: Sequence[Node], axes: tuple[Node, ...], write: Write) -> list[Node]:
         def visit(node: Node) -> Node | None:
-            if node.op == "var" or (node.op == "exact" and not self.into_exact):
+            if node.op == "var":
                 return node
             return self._reduction(node, axes, write) if node.op == "reduce" else None
 
@@ -145,7 +142,7 @@ class _Lifter:
                 self._reusing(components), names, used_axes(axes, [node]), self.nest.clocks
             )
             if stored:
-                self.stages += canonicalise_stage(stored[0], self.into_exact)
+                self.stages += canonicalise_stage(stored[0])
                 self.lifted.update(zip(components, stored[1], strict=True))
         if node in self.lifted:
             return self.lifted[node]
@@ -154,7 +151,7 @@ class _Lifter:
 
     def _reusing(self, roots: Sequence[Node]) -> list[Node]:
         """`roots`, reading the reductions that have been lifted already."""
-        return rewrite(roots, stop=lambda n: n if n.op in ("var", "exact") else self.lifted.get(n))
+        return rewrite(roots, stop=lambda n: n if n.op == "var" else self.lifted.get(n))
 
     @staticmethod
     def _is_repeated(node: Node, axes: tuple[Node, ...], write: Write) -> bool:

@@ -4,12 +4,14 @@ a[i] = exp(x[i])
 y[i] = a[i + 1] * w[i]      becomes      y[i] = exp(x[i + 1]) * w[i]
 """
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from te.core.nodes import Node, loads, rewrite, substitute, walk
 from te.core.primitives import cast, conjuncts, rebuild
+from te.core.reductions import with_ordered_reductions
 from te.index.simplify import is_tangled
 from te.ir.graph import prune
 from te.ir.stages import Nest, Stage, Write
@@ -71,21 +73,14 @@ def element(definition: Write, index: Sequence[Node]) -> Node:
     return cast(value, definition.tensor.dtype)
 
 
-def canonicalise_copy(stage: Stage) -> list[Stage]:
-    return canonicalise_stage(stage, into_exact=False)
-
-
 def inline(
     stages: Sequence[Stage],
     outputs: Iterable[Tensor],
     wanted: Callable[[Write], bool],
-    simplify_stage: Callable[[Stage], list[Stage]] = canonicalise_copy,
+    simplify_stage: Callable[[Stage], list[Stage]] = canonicalise_stage,
 ) -> list[Stage]:
-    """Inline each definition that is `wanted`, once its own reads have been inlined.
-
-    Every read of a tensor is replaced or none is, so copies of an exact value stay alike.
-    """
-    allowed, compared = definable(stages), _read_by_exact_values(stages)
+    """Inline each definition that is `wanted`, once its own reads have been inlined."""
+    allowed = definable(stages)
     definitions: dict[Tensor, Write] = {}
 
     def replace(old: Node, args: tuple[Node, ...]) -> Node:
@@ -93,9 +88,13 @@ def inline(
             return element(definitions[old.data], args)
         return rebuild(old, args)
 
-    def is_safe(write: Write) -> bool:
-        # A scheduler may reorder a sum, and differently in each copy.
-        return write.tensor not in compared or not has_reduction(write.value)
+    sites = Counter(node.data for stage in stages for node in stage.loads)
+
+    def as_definition(write: Write) -> Write:
+        """A schedule may reorder a reduction, and differently in each copy."""
+        if sites[write.tensor] < 2:
+            return write
+        return dataclasses.replace(write, value=with_ordered_reductions(write.value))
 
     result: list[Stage] = []
     for stage in stages:
@@ -104,9 +103,8 @@ def inline(
             parts = simplify_stage(stage.map(lambda nodes: rewrite(nodes, replace)))
         for part in parts:
             for write in part.writes if isinstance(part, Nest) else ():
-                possible = write.tensor in allowed and is_safe(write)
-                if possible and wanted(write) and is_composable(write):
-                    definitions[write.tensor] = write
+                if write.tensor in allowed and wanted(write) and is_composable(write):
+                    definitions[write.tensor] = as_definition(write)
         result += parts
     return prune(result, outputs)
 
@@ -123,8 +121,3 @@ def is_composable(definition: Write) -> bool:
 
 def has_reduction(root: Node) -> bool:
     return any(node.op == "reduce" for node in walk([root]))
-
-
-def _read_by_exact_values(stages: Sequence[Stage]) -> set[Tensor]:
-    nodes = walk(node for stage in stages for node in stage.nodes())
-    return {node.data for node in loads(node for node in nodes if node.op == "exact")}

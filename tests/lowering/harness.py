@@ -86,12 +86,12 @@ def call_on_normals(outputs, inputs, sizes=None):
     return Call(outputs, inputs, [normal(tensor, sizes) for tensor in inputs], sizes)
 
 
-def random_call(seed):
+def random_call(seed, extremes=False):
     """A random program, often with a gradient. The seed also chooses its dtype and its scale."""
     dtype = ("float32", "float64", "float32", "float16")[seed % 4]
     scale = ("small", "edges", "large", "large", "tiny")[seed % 5]
     outputs, inputs, arrays, sizes = random_program(
-        seed, dtype=dtype, scale=scale, ties=seed % 7 == 0
+        seed, dtype=dtype, scale=scale, ties=seed % 7 == 0, extremes=extremes
     )
     if outputs[0].dtype == dtype != "float16" and outputs[0].length is None and seed % 11 > 2:
         outputs, inputs = with_gradients(outputs, inputs)

@@ -41,3 +41,31 @@ def test_half_precision_sums_go_on_past_2048(optimize):
     outputs = [ops.sum(x), te.scatter((2,), x.shape, lambda i: ((i * i % 2,), x[i]))]
     total, bins = lowering.build(outputs, [x], optimize)(np.ones(6000, "float16"))
     assert (total, *bins) == (6000, 3000, 3000)
+
+
+@pytest.mark.parametrize("width", [1, 16])
+@pytest.mark.parametrize("crowded", [False, True])
+def test_a_scatter_that_crowds_one_element_of_many(width, crowded):
+    count, bins = 200_000, 50_000
+    x, place = te.placeholder((count, width)), te.placeholder((count,), "int32")
+    ids = np.where(crowded, 7, np.arange(count) % bins).astype("int32")
+    totals = lowering.build(ops.segment_sum(x, place, bins), [x, place])
+    expected = np.bincount(ids, minlength=bins)[:, None] * np.full(width, 0.1)
+    np.testing.assert_allclose(totals(np.full(x.shape, 0.1, "float32"), ids), expected, 1e-5)
+
+
+RUNNING_SUMS = {
+    "cumsum": ops.cumsum,
+    "reset": lambda x: te.scan(x.shape, lambda y, t: te.if_then_else(x[t] < 0, 0, y[t - 1]) + x[t]),
+    "iterate": lambda x: te.iterate(x.shape[0], lambda t, s: s + ops.take(x, t), ops.sum(x) * 0),
+    "gradient": lambda x: ops.flip(autodiff.differentiate(ops.cumsum(x), [x], x)[0], 0),
+}
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 300_000), ("float16", 30_000)])
+@pytest.mark.parametrize("name", RUNNING_SUMS)
+def test_running_sums_do_not_drift(name, dtype, count):
+    x, data = te.placeholder((count,), dtype), np.full(count, 0.1, dtype)
+    result = lowering.build(RUNNING_SUMS[name](x), [x])(data)
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result, np.cumsum(data, dtype="float64"), 2 * np.finfo(dtype).eps)

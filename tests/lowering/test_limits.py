@@ -53,7 +53,7 @@ def test_the_greatest_rank_builds():
 )
 def test_a_graph_past_a_limit_is_refused_before_it_is_scheduled(limit, unit, monkeypatch):
     monkeypatch.setattr(pipeline, limit, 10)
-    monkeypatch.delattr(pipeline, "optimised")
+    monkeypatch.delattr(pipeline, "schedule")
     with pytest.raises(ValueError, match=rf"has \d+ {unit}, but the limit is 10\. .* te\.scan"):
         lowering.lower(*chain(11))
 

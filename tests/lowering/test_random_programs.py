@@ -1,8 +1,13 @@
 """The interpreter, plain C and scheduled C agree, and a graph always gives the same C."""
 
+import os
+
+import numpy as np
+import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
+from lowering.pipeline import lower_for
 from lowering.target import host
 from tests.lowering.harness import EAGER, PLAIN, random_call
 
@@ -13,6 +18,23 @@ from tests.lowering.harness import EAGER, PLAIN, random_call
 @example(seed=100246)  # a loop with bounds from data, which bounds another
 def test_every_build_agrees_with_the_interpreter(seed):
     random_call(seed).check_on(PLAIN, host(), EAGER[seed % 3])
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TEGRAD_TEST_PROGRAMS", 10))))
+def test_large_values_have_winners_and_discarded_nans_go_nowhere(seed):
+    call = random_call(seed, extremes=True)
+    assert all(np.isfinite(array).all() for array in call.expected())
+    call.check_on([host(), *EAGER][seed % 4])
+
+
+@pytest.mark.parametrize("first", range(1000, 1200, 20))
+def test_every_pass_keeps_the_ir_valid(first):
+    """The verifier runs after each pass. Nothing is compiled, so many programs fit."""
+    assert os.environ["TEGRAD_VERIFY"]
+    for seed in range(first, first + 20):
+        call = random_call(seed, extremes=seed % 5 == 0)
+        program = lower_for([*EAGER, PLAIN][seed % 7 % 4], call.outputs, call.inputs)
+        assert len(program.results) >= len(call.outputs)
 
 
 def test_the_c_depends_on_neither_the_hash_seed_nor_earlier_work(run_python):

@@ -10,6 +10,7 @@ import numpy as np
 
 import te
 from te.ir.graph import checks_of, sizes_of, stages_of
+from tests.programs.extremes import Extremes
 from tests.programs.indices import SCALES
 from tests.programs.stages import Stages
 
@@ -34,7 +35,15 @@ class Program(NamedTuple):
 
 
 def random_program(
-    seed, *, dtype="float64", smooth=False, scale="small", symbolic=None, ties=False, stages=None
+    seed,
+    *,
+    dtype="float64",
+    smooth=False,
+    scale="small",
+    symbolic=None,
+    ties=False,
+    stages=None,
+    extremes=False,
 ):
     """The program numbered `seed`.
 
@@ -46,8 +55,10 @@ def random_program(
     symbolic  whether sizes are `te.var`s. By default they are in a third of the programs.
     ties      Inputs are multiples of 1/4, so that maxima tie and products meet zeros.
     stages    how many constructs to chain. By default, one to four.
+    extremes  Also large values compared with their own reductions, and NaN and infinity in
+              elements that are discarded.
     """
-    builder = Stages(seed, dtype, smooth, scale, symbolic, ties)
+    builder = (Extremes if extremes else Stages)(seed, dtype, smooth, scale, symbolic, ties)
     made = []
     for _ in range(stages or builder.pick(1, 1, 2, 2, 3, 4)):
         made += builder.stage()

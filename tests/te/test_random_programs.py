@@ -25,7 +25,7 @@ def test_programs_reach_every_primitive_reduction_and_stage():
         stage for seed in range(170) for stage in stages_of(random_program(seed, stages=6).outputs)
     ]
     nodes = walk(node for stage in stages for node in stage.nodes())
-    assert PRIMITIVES.keys() - {node.op for node in nodes} == {"mulz"}
+    assert PRIMITIVES.keys() - {node.op for node in nodes} == {"mulz", "fma"}
     kinds = {node.data.kind for node in nodes if node.op == "reduce"}
     assert kinds == {"sum", "prod", "max", "min", "custom"}
     assert {w.combine for stage in stages for w in stage.writes} == {"set", "sum", "max", "min"}

@@ -4,9 +4,9 @@
     odds[i, j]  = exp(score[i, j])                      computed again: element-wise
     y[i, e]     = sum(odds[i, j] * v[i + j, e] for j)   not read by the gradient
 
-The gradient of a maximum finds the winners by comparing with the stored result, bit for bit, and
-two kernels may round one tensor differently. So a maximum is saved only together with the rounded
-values that it compared.
+Two kernels may add up one sum in different orders. The gradient of a maximum compares with the
+stored result bit for bit, and the weights of a softmax must add to 1. So a maximum, or a total
+beside it, is saved only together with the rounded values that the maximum compared.
 """
 
 import itertools
@@ -14,10 +14,11 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 
 from te.core.dtypes import is_float
-from te.core.nodes import Node, loads, walk
-from te.ir.graph import needed_by, sizes_of, tensors_of
+from te.core.graphs import reachable
+from te.core.nodes import ONE, Node, loads, walk
+from te.ir.graph import sizes_of, sources_of, tensors_of, writes_to
 from te.ir.sizes import size_value
-from te.ir.stages import Nest, RoutineCall, Write
+from te.ir.stages import RoutineCall
 from te.ir.tensor import Tensor
 
 MOST_GROWTH = 4  # the elements of a saved tensor, over those of all inputs and outputs
@@ -44,42 +45,33 @@ def worth_saving(
     for tensor in queue:
         if tensor in saved:
             continue
-        if tensor in forward and (_is_dear(tensor) or (tensor in outputs and _rounds(tensor))):
+        if tensor in forward and (_takes_a_loop(tensor) or (tensor in outputs and _rounds(tensor))):
             group = _with_compared(tensor)
             if all(map(fits, group)):
                 saved |= dict.fromkeys(group)
                 continue
-        fresh = [other for other in _reads(tensor) if other not in seen]
+        fresh = [other for other in sources_of(tensor) if other not in seen]
         seen.update(fresh)
         queue += fresh
     return sorted(saved, key=lambda tensor: tensor.serial)
 
 
-def _reads(tensor: Tensor) -> list[Tensor]:
-    return list(dict.fromkeys(t for stage in tensor.stages for t in needed_by(stage, tensor)))
-
-
-def _writes(tensor: Tensor) -> list[Write]:
-    nests = (stage for stage in tensor.stages if isinstance(stage, Nest))
-    return [write for nest in nests for write in nest.writes if write.tensor is tensor]
-
-
 def _nodes(tensor: Tensor) -> list[Node]:
-    return walk(node for write in _writes(tensor) for node in write.nodes())
+    return walk(node for write in writes_to(tensor) for node in write.nodes())
 
 
-def _is_dear(tensor: Tensor) -> bool:
+def _takes_a_loop(tensor: Tensor) -> bool:
     """Whether an element takes a loop to compute. Others are made about as fast as fetched."""
     return (
         any(stage.clocks or isinstance(stage, RoutineCall) for stage in tensor.stages)
-        or any(write.combine != "set" for write in _writes(tensor))
+        or any(write.combine != "set" for write in writes_to(tensor))
         or any(node.op == "reduce" for node in _nodes(tensor))
     )
 
 
 def _rounds(tensor: Tensor) -> bool:
     """Whether it does arithmetic on floats, and does not just move them."""
-    adds = is_float(tensor.dtype) and any(write.combine == "sum" for write in _writes(tensor))
+    adds = is_float(tensor.dtype) and any(write.combine == "sum" for write in writes_to(tensor))
     return adds or any(is_float(n.dtype) and n.op not in _KEEP_BITS for n in _nodes(tensor))
 
 
@@ -89,19 +81,26 @@ def _with_compared(first: Tensor) -> list[Tensor]:
     for tensor in group:
         if is_float(tensor.dtype):
             compared = loads(node for node in _nodes(tensor) if node.op == "exact")
-            group += [t for t in _rounded_sources(n.data for n in compared) if t not in group]
+            peaks = [t for t in _elementwise_sources(tensor) if _is_peak_beside(t, tensor)]
+            fresh = [*_rounded_sources(node.data for node in compared), *peaks]
+            group += [t for t in dict.fromkeys(fresh) if t not in group]
     return group
+
+
+def _elementwise_sources(tensor: Tensor) -> list[Tensor]:
+    return reachable(
+        sources_of(tensor), lambda other: () if _takes_a_loop(other) else sources_of(other)
+    )
+
+
+def _is_peak_beside(peak: Tensor, total: Tensor) -> bool:
+    rows = [[extent for extent in t.extents if extent is not ONE] for t in (peak, total)]
+    return rows[0] == rows[1] and any(node.op == "exact" for node in _nodes(peak))
 
 
 def _rounded_sources(tensors: Iterable[Tensor]) -> list[Tensor]:
     """The nearest tensors that round, among these and those that they copy from."""
-    queue, sources = list(dict.fromkeys(tensors)), []
-    for tensor in queue:
-        if _rounds(tensor):
-            sources.append(tensor)
-        else:
-            queue += [other for other in _reads(tensor) if other not in queue]
-    return sources
+    return list(filter(_rounds, reachable(tensors, lambda t: () if _rounds(t) else sources_of(t))))
 
 
 def _is_small(tensor: Tensor, given: Sequence[Tensor]) -> bool:

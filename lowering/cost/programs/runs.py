@@ -38,6 +38,8 @@ class RunCounter:
         return self._counted[scope, mask]
 
     def _count(self, scope: Scope, mask: Mask) -> Count:
+        if any(axis.data.role == "rare" for axis in scope.axes):  # only where a result is NaN
+            return Count()
         tests, exact = list(mask.tests), True
         for condition in scope.conditions:
             if not _is_implied(condition, mask.tests):

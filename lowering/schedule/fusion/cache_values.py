@@ -110,7 +110,7 @@ def _is_expensive(node: Node) -> bool:
 
 
 def _is_open(node: Node) -> bool:
-    return node.op not in ("exact", "var")
+    return node.op != "var"
 
 
 def _found(nest: Nest, is_wanted: Callable[[Node], bool]) -> list[Node]:

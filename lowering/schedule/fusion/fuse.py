@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 
 from lowering.ir.schedule_tree import Loop, ScheduleNode, nest_time_loops
+from lowering.schedule.context import Context
 from lowering.schedule.fusion.cost_model import Tiling, best_tiling, summary
 from lowering.schedule.fusion.group_tiling import TiledGroup
 from lowering.schedule.fusion.legality import FusionGroup, TiledAxis, cuts_of
@@ -64,13 +65,21 @@ def _units(stages: Sequence[Stage]) -> list[_Unit]:
     return units
 
 
-class Fuser:
+def fuse_and_tile(stages: Sequence[Stage], context: Context) -> list[ScheduleNode]:
+    return _Fuser(context.machine).fuse(stages, context.results)
+
+
+def parallelise_nest(nest: Nest, target: Target | None) -> list[ScheduleNode]:
+    """One nest, on several threads if that pays."""
+    return _Fuser(target).fuse([nest], nest.reads + nest.outputs) if target else [nest]
+
+
+class _Fuser:
     def __init__(self, target: Target) -> None:
         self._target = target
+        self._parallelise = partial(parallelise_nest, target=target)
 
-    def fuse_and_tile(
-        self, stages: Sequence[Stage], results: Sequence[Tensor]
-    ) -> list[ScheduleNode]:
+    def fuse(self, stages: Sequence[Stage], results: Sequence[Tensor]) -> list[ScheduleNode]:
         waiting = _units(stages)
         self._users = Counter([*results, *(t for unit in waiting for t in unit.tensors)])
         self._alone: dict[_Unit, float] = {}
@@ -82,24 +91,20 @@ class Fuser:
                 fills = [fill for unit in members for fill in unit.fills]
                 blocks = TiledGroup(group, tiling, self._inner(group, members), fills)
                 parallel = self._is_worth_threads(group) if tiling.parallel else None
-                items += blocks.items(parallel, self.parallelise_nest, self._target.l2_bytes // 4)
+                items += blocks.items(parallel, self._parallelise, self._target.l2_bytes // 4)
             else:
                 members = waiting[:1]
                 items += self._uncut(members[0])
             waiting = [unit for unit in waiting if unit not in members]
         return items
 
-    def parallelise_nest(self, nest: Nest) -> list[ScheduleNode]:
-        """One nest, on several threads if that pays."""
-        return Fuser(self._target).fuse_and_tile([nest], nest.reads + nest.outputs)
-
     def _uncut(self, unit: _Unit) -> list[ScheduleNode]:
         def each(item: ScheduleNode) -> list[ScheduleNode]:
             if isinstance(item, Loop):
                 return [replace(item, body=tuple(x for inner in item.body for x in each(inner)))]
-            return self.parallelise_nest(item) if isinstance(item, Nest) else [item]
+            return self._parallelise(item) if isinstance(item, Nest) else [item]
 
-        items = [part for fill in unit.fills for part in self.parallelise_nest(fill)]
+        items = [part for fill in unit.fills for part in self._parallelise(fill)]
         first = unit.stages[0]
         if not first.clocks:
             return [*items, self._rows(first) if isinstance(first, RoutineCall) else first]

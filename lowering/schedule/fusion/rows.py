@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lowering.ir.schedule_tree import Loop, ScheduleNode
+from lowering.schedule.context import Context
 from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
 from lowering.schedule.precision.blocked_sums import most_steps
 from lowering.schedule.utils.loop_transforms import drop_unit_loops, in_block
@@ -23,15 +24,15 @@ from te.transforms.inline import has_reduction
 _ROWS = 4
 
 
-def interchange_rows(items: Sequence[ScheduleNode]) -> list[ScheduleNode]:
-    return [_loop(item) if isinstance(item, Loop) else item for item in items]
+def interchange_rows(items: Sequence[ScheduleNode], context: Context) -> list[ScheduleNode]:
+    return [_loop(item, context) if isinstance(item, Loop) else item for item in items]
 
 
-def _loop(loop: Loop) -> Loop:
+def _loop(loop: Loop, context: Context) -> Loop:
     nests = [drop_unit_loops(item) for item in loop.body if isinstance(item, Nest)]
     if len(nests) == len(loop.body) and _walks_columns(loop, nests):
         return _by_rows(loop, nests)
-    return replace(loop, body=tuple(interchange_rows(loop.body)))
+    return replace(loop, body=tuple(interchange_rows(loop.body, context)))
 
 
 def _walks_columns(loop: Loop, nests: Sequence[Nest]) -> bool:

@@ -1,15 +1,18 @@
 """Settle the loops of each nest, and place its packed copies as far out as they can go."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from lowering.checks import Fault
 from lowering.ir.loops import storage
 from lowering.ir.schedule_tree import Loop, ScheduledNest, ScheduleNode, stages_in
 from lowering.ir.variables import Renamer
+from lowering.schedule.context import Context
+from lowering.schedule.fusion.fuse import parallelise_nest
 from lowering.schedule.nest.pack import Packed, Window, pack_operands, window_of
 from lowering.schedule.nest.shuffles import interleave_stores, transpose_loads
+from lowering.schedule.nest.speculate import speculate_products
 from lowering.schedule.nest.split_reductions import split_reduction
 from lowering.schedule.nest.unswitch import unswitch_guards
 from lowering.schedule.nest.vectorise import Vectoriser
@@ -68,11 +71,13 @@ class _Level:
         return window.combine == "set" or len(users) > bool(window.combine)
 
 
-class NestScheduler:
-    """`threaded` shares out a nest that lies in no loop."""
+def schedule_nests(items: Sequence[ScheduleNode], context: Context) -> list[ScheduleNode]:
+    return _NestScheduler(context.machine).schedule_nests(items)
 
-    def __init__(self, target: Target, threaded: Callable[[Nest], list[ScheduleNode]]) -> None:
-        self._target, self._threaded = target, threaded
+
+class _NestScheduler:
+    def __init__(self, target: Target) -> None:
+        self._target = target
         self._levels: list[_Level] = []
 
     def schedule_nests(
@@ -104,8 +109,8 @@ class NestScheduler:
         return [*self._copies(copies.before), item, *self._copies(copies.after)]
 
     def _copies(self, nests: Sequence[Nest]) -> list[ScheduleNode]:
-        alone = not self._levels
-        items = [item for nest in nests for item in (self._threaded(nest) if alone else [nest])]
+        threads = None if self._levels else self._target  # a loop may be on threads already
+        items = [item for nest in nests for item in parallelise_nest(nest, threads)]
         return self.schedule_nests(items, pack=False)
 
     def _runs(self, depth: int = 0) -> int:
@@ -165,6 +170,7 @@ class NestScheduler:
                 outer.scratch += [copy.tensor] if outer.loop.parallel is not None else []
         tiled = block_long_sums(Vectoriser(plan).nest(pack_operands(nest, packed)))
         tiled = tiled if self._target.has_masks else unswitch_guards(tiled)
+        tiled = speculate_products(tiled)
         final = ScheduledNest(
             interleave_stores(tiled.map(transpose_loads)), (*stage_lines(written), plan.summary())
         )

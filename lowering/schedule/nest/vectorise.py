@@ -26,7 +26,7 @@ from lowering.schedule.utils.peeling import (
 from lowering.schedule.utils.reduction_forms import reducing, split_guard
 from te.core.nodes import FALSE, Label, Node, rewrite, variable
 from te.core.primitives import apply, conjoin, conjuncts
-from te.core.reductions import Reduction, combine, identity, reduce_over
+from te.core.reductions import Fold, Reduction, accumulate, combine, identity, reduce_over
 from te.index.domains import Domain, length
 from te.index.polynomial import Poly
 from te.index.simplify import nonnegative, normal, simplify
@@ -152,5 +152,6 @@ def _added_up(writes: Sequence[Write]) -> list[Write]:
             own = conjoin(part for part in conjuncts(write.guard) if part not in shared)
             values.append(apply("select", own, write.value, start))
         guard = conjoin(part for part in conjuncts(first.guard) if part in shared)
-        merged.append(replace(first, value=reduce(partial(combine, kind), values), guard=guard))
+        value = reduce(partial(accumulate, Fold(kind)), values)
+        merged.append(replace(first, value=value, guard=guard))
     return merged

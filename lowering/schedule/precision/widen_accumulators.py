@@ -1,61 +1,30 @@
 """Sum a tensor in a wider dtype where its elements take too many additions for its own.
 
-How crowded a scatter is may depend on sizes that are known only at the call. The stages around it
-are then built both ways, since float64 doubles the traffic of a scatter.
+How crowded a scatter is may be known only at the call. The stages around it may then be built
+both ways, since float64 doubles the traffic of a scatter.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from lowering.ir.schedule_tree import Loop, ScheduleNode, map_nests, stages_in
-from lowering.schedule.precision.blocked_sums import most_steps
-from te.core.nodes import FALSE, ONE, TRUE, ZERO, Node, load, loads, rewrite, variable, with_args
+from lowering.schedule.context import Context
+from lowering.schedule.fusion.fuse import parallelise_nest
+from lowering.schedule.precision.crowding import Crowding
+from te.core.nodes import ONE, TRUE, ZERO, Node, load, rewrite, variable, with_args
 from te.core.primitives import apply, cast, conjoin
-from te.core.reductions import LONGEST_FLOAT32_SUM
-from te.index.domains import length
-from te.index.polynomial import Poly
-from te.index.simplify import nonnegative, simplify
+from te.index.simplify import simplify
 from te.ir.stages import Nest, RoutineCall, Write, assign, axes_for, common_prefix
 from te.ir.tensor import Tensor
-
-_CROWDED = 64  # mean additions for each element of a scatter, whose worst element has far more
 
 Schedule = Callable[[Nest], list[ScheduleNode]]
 
 
-def _has_room(write: Write, outer: tuple[Node, ...], started: int) -> Node:
-    """The condition on sizes under which float32 can bear the additions to each element.
-
-    Where an index is no straight line, only the mean over the elements can be known.
-    """
-    axes, room, listed = list(outer[started:] + write.axes), Poly.of(_CROWDED), list[Node]()
-    for at, extent in zip(write.index, write.tensor.extents, strict=True):
-        atoms = Poly.of(at).atoms()
-        if all(atom.op in ("var", "size") or atom.free.issubset(outer) for atom in atoms):
-            moving = [axis for axis in axes if axis in atoms]
-            blocks = [axis for axis in moving if axis.data.role == "block"]
-            longest = sorted((a for a in moving if a not in blocks), key=most_steps)[-1:]
-            axes = [axis for axis in axes if axis not in blocks + longest]
-        else:
-            room *= extent
-            listed += loads([at])
-    if math.prod(map(most_steps, axes)) <= LONGEST_FLOAT32_SUM:
-        return TRUE
-    counts = [[length(axis) for axis in axes]]
-    for node in (node for node in listed if node.free.issuperset(axes)):
-        places = zip(node.args, node.data.extents, strict=True)
-        counts.append([extent for at, extent in places if not at.free.isdisjoint(axes)])
-    tests = [nonnegative(room - math.prod(map(Poly.of, n), start=Poly.of(1))) for n in counts]
-    at_call = (test for test in tests if listed and not test.free and not loads([test]))
-    return TRUE if TRUE in tests else next(at_call, FALSE)
-
-
-def widen_accumulators(
-    items: Sequence[ScheduleNode], results: set[Tensor], schedule: Schedule, both_ways: bool
-) -> list[ScheduleNode]:
-    """`schedule` places the nest that rounds a total, for a result."""
+def widen_accumulators(items: Sequence[ScheduleNode], context: Context) -> list[ScheduleNode]:
+    results, both_ways = set(context.results), context.target is not None
+    schedule = partial(parallelise_nest, target=context.target)
+    crowding = Crowding({t for stage in stages_in(items) for t in stage.outputs}, context.target)
     room: dict[Tensor, Node] = {}
     started: dict[Tensor, tuple[Node, ...]] = {}  # the loops that set it afresh
 
@@ -65,9 +34,8 @@ def widen_accumulators(
             if write.combine == "set":
                 started[tensor] = outer
             elif write.combine == "sum" and tensor.dtype in ("float16", "float32"):
-                enough = _has_room(
-                    write, outer, len(common_prefix([outer, started.get(tensor, ())]))
-                )
+                fresh = len(common_prefix([outer, started.get(tensor, ())]))
+                enough = crowding.has_room(write, outer, fresh)
                 room[tensor] = conjoin([room.get(tensor, TRUE), enough])
         return []
 
@@ -86,7 +54,8 @@ def widen_accumulators(
     before, span, after = items[: users[0]], items[users[0] : users[-1] + 1], items[users[-1] + 1 :]
     roomy = conjoin(room[tensor] for tensor in unsure)
     wide = _widened(span, dict.fromkeys(unsure, "float64"), results, schedule)
-    return [*before, _when(roomy, span), _when(apply("not", roomy), wide), *after]
+    counting = [item for nest in crowding.nests_for(roomy) for item in schedule(nest)]
+    return [*before, *counting, _when(roomy, span), _when(apply("not", roomy), wide), *after]
 
 
 def _when(condition: Node, items: Sequence[ScheduleNode]) -> Loop:

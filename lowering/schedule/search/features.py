@@ -12,9 +12,10 @@ from lowering.ir.variables import mentions
 from lowering.schedule.precision.blocked_sums import most_steps
 from lowering.schedule.search.plan import Pattern, pattern_of
 from lowering.schedule.utils.peeling import interior_of
+from lowering.schedule.utils.reduction_forms import is_strong_contraction
 from te.core import dtypes
 from te.core.nodes import Label, Node, reads_data, walk
-from te.core.primitives import PRIMITIVES
+from te.core.primitives import PRIMITIVES, apply
 from te.core.reductions import Reduction
 from te.index.domains import estimated, estimated_length, has_data_bounds, hull, length
 from te.index.polynomial import Poly
@@ -191,7 +192,9 @@ class NestFeatures:
         inner = self._open(scope, free, parts.axes)
         if parts.fold.ordered or parts.fold.combiner:
             self.sequential.update(self.scopes[inner].loops)
-        plain = parts.fold.kind == "sum" and not parts.fold.ordered
+        plain = parts.fold.kind == "sum" and parts.fold.fused == parts.fold.ordered
+        if is_strong_contraction(parts.node()):
+            parts = parts._replace(values=(apply("mul", *parts.value.args),))
         fused = plain and parts.value.op == "mul"
         self.totals.append(
             Accumulator(inner, free | set(self.scopes[inner].loops), max(item, 4), fused)

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
+from lowering.schedule.context import Context
 from lowering.schedule.utils.loop_transforms import flat_index
 from te.core.nodes import Node, rewrite, walk
 from te.core.reductions import Reduction
 from te.index.domains import estimated_points, used_axes
 from te.ir.stages import Nest, Stage, Write
-from te.ir.tensor import Tensor
-from te.transforms.canonicalise import canonicalise_nest, materialise
-from te.transforms.cse import eliminate_common_stages
+from te.transforms.canonicalise import canonicalise_nest, canonicalise_stage, materialise
 from te.transforms.heuristics import estimated_size, evaluations, instructions
-from te.transforms.inline import canonicalise_copy, inline, usage_of
+from te.transforms.inline import inline, usage_of
 from te.transforms.views import is_view
 
 _STORING = 4  # instructions that storing an element is worth, with its traffic
@@ -23,8 +22,8 @@ _VAST, _OUTGROWN = 1 << 25, 32  # a pairwise tensor's elements, and their ratio 
 _MOST_REPEATS = 16  # of each element of such a tensor
 
 
-def inline_cheap_stages(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
-    stages = eliminate_common_stages(stages, results)
+def inline_cheap_stages(stages: Sequence[Stage], context: Context) -> list[Stage]:
+    results = context.results
     usage, kept = usage_of(stages), set(results)
 
     def is_cheaper_inline(write: Write) -> bool:
@@ -54,7 +53,7 @@ def _is_pairwise(write: Write) -> bool:
 
 def _canonicalise_without_pairs(stage: Stage) -> list[Stage]:
     """Tidying lifts out a reduction that is repeated, which must not store pairs after all."""
-    parts = canonicalise_copy(stage)
+    parts = canonicalise_stage(stage)
     lifted = (write for part in parts[:-1] if isinstance(part, Nest) for write in part.writes)
     pairs = any(map(_is_pairwise, lifted))
     return [canonicalise_nest(stage)] if pairs and isinstance(stage, Nest) else parts
@@ -75,7 +74,7 @@ def _is_long(node: Node) -> bool:
     )
 
 
-def outline_long_reductions(stages: Sequence[Stage]) -> list[Stage]:
+def outline_long_reductions(stages: Sequence[Stage], context: Context) -> list[Stage]:
     """`m = sum(x[k] for k) / n` becomes two stages, so that the sum can be cut into parts."""
     result: list[Stage] = []
     for stage in stages:
@@ -100,7 +99,7 @@ def _lift(nest: Nest, lifted: list[Stage]) -> Nest:
             ):
                 lifted.append(kept[0])
                 return kept[1][0]
-        return node if node.op in ("reduce", "select", "exact", "var") else None
+        return node if node.op in ("reduce", "select", "var") else None
 
     if write.combine != "set":
         return nest

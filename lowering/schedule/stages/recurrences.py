@@ -7,6 +7,7 @@ y[t] = s[t] * b[t]                       becomes           y[t] = s[t % 2] * b[t
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lowering.schedule.context import Context
 from lowering.schedule.utils.loop_transforms import on_axis
 from te.core.nodes import Node, const
 from te.index.polynomial import Poly
@@ -36,7 +37,7 @@ def _lag(index: Node, time: Node, clock: Clock) -> int | None:
     return lag if lag is not None and 0 <= lag <= _LONGEST_LAG else None
 
 
-def fuse_into_recurrences(stages: Sequence[Stage]) -> list[Stage]:
+def fuse_into_recurrences(stages: Sequence[Stage], context: Context) -> list[Stage]:
     result, writers = list(stages), writers_of(stages)
     for end in range(len(result)):
         loop = result[end].clocks[:1]
@@ -77,7 +78,8 @@ def _in_step(stage: Stage, clock: Clock, writers: dict[Tensor, list[Stage]]) -> 
     return None
 
 
-def fold_storage(stages: Sequence[Stage], results: Sequence[Tensor]) -> list[Stage]:
+def fold_storage(stages: Sequence[Stage], context: Context) -> list[Stage]:
+    results = set(context.results)
     readers, rings = readers_of(stages), dict[Tensor, tuple[Tensor, int]]()
     for tensor, writers in writers_of(stages).items():
         loop, users = writers[0].clocks[:1], readers.get(tensor, [])

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lowering.checks import Fault
+from lowering.schedule.context import Context
 from lowering.schedule.utils.reduction_forms import accumulating
 from te.core.nodes import Node, analyse, substitute, walk
 from te.index.simplify import simplify_all
@@ -69,7 +70,7 @@ def _joined(early: _Offer, late: _Offer) -> Nest | None:
     return late.nest.with_writes([*ordered, *late.nest.writes])
 
 
-def fuse_siblings(stages: Sequence[Stage]) -> list[Stage]:
+def fuse_siblings(stages: Sequence[Stage], context: Context) -> list[Stage]:
     slots: list[list[Stage]] = [[stage] for stage in stages]  # a nest, after any fills
     offered: dict[int, _Offer] = {}
 

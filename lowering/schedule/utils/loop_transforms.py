@@ -4,13 +4,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 from lowering.ir.loops import Reshaped
 from lowering.ir.variables import nesting
 from te.core.nodes import FALSE, ONE, ZERO, Node, load, rewrite, variable, walk, with_args
 from te.core.primitives import apply, rebuild
-from te.core.reductions import Reduction
+from te.core.reductions import Reduction, accumulate
 from te.index.domains import Domain, hull, length
 from te.index.polynomial import Poly
 from te.index.simplify import ceil_quotient, minimum, normal, simplify_all
@@ -72,8 +71,12 @@ def unroll_small_loops(nest: Nest) -> Nest:
         points = _points(Domain(parts.axes, parts.guard, parts.values), _MOST_UNROLLED_POINTS)
         if not points or any(nesting(value) for value in parts.values):
             return node
-        terms = [apply("select", p.guard, p.values[0], parts.identity()[0]) for p in points]
-        return reduce(lambda a, b: parts.combine([a], [b])[0], terms)
+        total = apply("select", points[0].guard, points[0].values[0], parts.identity()[0])
+        for point in points[1:]:
+            total = apply(
+                "select", point.guard, accumulate(parts.fold, total, *point.values), total
+            )
+        return total
 
     nest = nest.map(lambda nodes: rewrite(nodes, rule, lambda n: None if nesting(n) else n))
     depth, writes = len(nest.shared_loops), []

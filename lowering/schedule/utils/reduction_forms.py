@@ -5,9 +5,10 @@ y[i] = sum(x[i, k] for k)      is      y[i] = 0;  y[i] += x[i, k]  for i, k
 
 from dataclasses import replace
 
+from lowering.ir.loops import folds_lanes
 from te.core.nodes import TRUE, Node, reads_data
 from te.core.primitives import conjoin, conjuncts
-from te.core.reductions import Reduction, identity, reduce_over
+from te.core.reductions import SUM, Reduction, identity, reduce_over
 from te.ir.stages import Nest, Stage, Write, assign
 
 
@@ -58,3 +59,15 @@ def is_fill(stage: Stage) -> bool:
     if not isinstance(stage, Nest) or stage.clocks or len(stage.writes) > 1:
         return False
     return stage.writes[0].combine == "set" and stage.writes[0].value.op == "const"
+
+
+def is_strong_contraction(node: Node) -> bool:
+    """Whether it sums strong-zero products of elements. Beside other work, a `mulz` is cheap."""
+    if node.op != "reduce" or node.data != SUM or folds_lanes(node):
+        return False
+    value = Reduction.of(node).value
+    return value.op == "mulz" and all(map(_is_element, value.args))
+
+
+def _is_element(node: Node) -> bool:
+    return node.op == "load" or (node.op == "select" and node.args[1].op == "load")
