@@ -53,7 +53,7 @@ def load_library(library: bytes, declarations: str) -> Any:
             handle = _map_copy(library, digest, None)
         except OSError:  # the temporary folder is often mounted noexec
             handle = _map_copy(library, digest, cache.directory())
-        mapping = _loaded[digest] = _Mapping(handle)
+        mapping = _loaded.setdefault(digest, _Mapping(handle))  # another thread may be first
     functions = dict(mapping.function(text) for text in declarations.split(";") if text.strip())
     return SimpleNamespace(**functions, omp_get_max_threads=mapping.max_threads)
 
