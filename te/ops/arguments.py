@@ -194,11 +194,13 @@ def as_number(value: Any, role: str) -> Expr:
 
 
 def as_fraction(value: Any, role: str) -> Expr:
-    """A number from 0 to 1. One that only the call knows is NaN if it is outside that range."""
+    """A number from 0 to 1. A tensor, whose value only the call knows, gives NaN outside that."""
     number = as_number(value, role)
-    if number.node.op == "const" and not 0 <= number.node.data <= 1:
+    if isinstance(value, Tensor | Expr):
+        return select((number >= 0) & (number <= 1), number, math.nan)
+    if not 0 <= value <= 1:
         raise ValueError(f"{role} must be a number from 0 to 1, but is {value!r}.")
-    return select((number >= 0) & (number <= 1), number, math.nan)
+    return number
 
 
 def as_integer(value: Any, role: str, least: int | None = None) -> int:

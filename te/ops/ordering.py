@@ -11,7 +11,16 @@ from te.frontend.define import constant_tensor
 from te.frontend.routines import call_routine
 from te.ir.expr import Expr
 from te.ir.tensor import Tensor
-from te.ops.arguments import Axes, as_extent, as_list, as_tensor, axes_of, operator, require_choice
+from te.ops.arguments import (
+    Axes,
+    as_extent,
+    as_list,
+    as_tensor,
+    axes_of,
+    is_sequence,
+    operator,
+    require_choice,
+)
 from te.ops.indexing import (
     Size,
     compute,
@@ -93,12 +102,12 @@ def _fractions(q: Any, whole: int, name: str) -> Tensor:
     if any(isinstance(item, Tensor | Expr) for item in as_list(q)):
         given = as_tensor(q, f"The q of {name}")
         return compute(given.shape, lambda *i: given[i].astype("float64") / whole, "q")
-    values = np.asarray(q, "float64")
+    values = q if isinstance(q, float) else np.asarray(q, "float64")  # a float may stay open
     if not np.all((values >= 0) & (values <= whole)):
         raise ValueError(f"The q of {name} must be from 0 to {whole}, but is {q!r:.60}.")
-    if values.ndim:
+    if is_sequence(values):
         return constant_tensor(values / whole, name="q")
-    return compute((), lambda: te.const(float(values) / whole, "float64"), "q")
+    return compute((), lambda: te.const(values / whole, "float64"), "q")
 
 
 def _rank(fraction: Expr, count: Size, method: str) -> Any:

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff
 import te
+from autodiff.runtime.tracing import operation
 from te import ops
 from tests.te.ops.harness import assert_close, gradient, integers, normal, run, torch_module
 
@@ -238,3 +239,15 @@ def test_a_rate_that_comes_at_the_call_at_and_past_its_ends():
     assert_array_equal(at_the_call(ops.dropout, X, 0), X)
     assert_array_equal(at_the_call(ops.dropout, X, 1), 0 * X)
     assert np.isnan(at_the_call(ops.dropout, X, 1.5)).all()
+
+
+@pytest.mark.parametrize("function", [ops.dropout, ops.quantile])
+def test_a_python_float_that_changes_shares_a_kernel_and_is_still_checked(function, monkeypatch):
+    kernels, build = [], operation.build
+    monkeypatch.setattr(operation, "build", lambda *a: kernels.append(build(*a)) or kernels[-1])
+    op = autodiff.custom_op(function)
+    for value in (0.1, 0.2, 0.3, 0.4):
+        assert_close(op(X, value), run(lambda x, value=value: function(x, value), X))
+    assert len(kernels) == 2
+    with pytest.raises(ValueError, match=r"from 0 to 1, but is 1\.5"):
+        op(X, 1.5)

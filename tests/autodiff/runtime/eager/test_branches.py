@@ -31,6 +31,10 @@ SLOPES = {
         lambda x: (r := te.sqrt(x)) + ops.where(x > 0, r, 0),
         [NAN, np.inf, 1, 0.5],
     ),
+    "zero behind a branch": (
+        lambda x: ops.where(x >= 0, te.sqrt(x) ** 2, 0),
+        [0, NAN, 1, 1],
+    ),
     "merely zero": (lambda x: te.sqrt(x) * np.zeros(4), [NAN, NAN, 0, 0]),
 }
 
@@ -47,11 +51,13 @@ def masked_layers(a, w, keep):
     return ops.where(keep, te.tanh(te.exp(a @ w) @ w), 0)
 
 
-def test_a_discarded_row_of_a_product_is_as_in_one_op():
+def test_a_discarded_row_of_a_product_adds_nothing():
     rows, weights = np.array([[0.1, 0.2], [NAN, np.inf]]), np.array([[0.1, 0.3], [-0.2, 0.1]])
     keep, a, w = np.array([[True], [False]]), tensor(rows), tensor(weights)
     masked_layers(a, w, keep).backward()
-    _, pullback = autodiff.custom_op(masked_layers).vjp(rows, weights, keep)
+    _, pullback = autodiff.custom_op(masked_layers).vjp(
+        np.nan_to_num(rows, posinf=0), weights, keep
+    )
     assert_allclose(a.grad, pullback(1)[0])
     assert_allclose(w.grad, pullback(1)[1])
 
