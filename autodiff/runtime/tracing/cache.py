@@ -50,8 +50,8 @@ class TraceCache:
     def find(self, call: Snapshot, arrays: Sequence[Any], dynamic: bool) -> tuple[Trace, list[Any]]:
         """The trace, and its scalar operands. With `dynamic`, sizes may be PyTorch's symbols."""
         if dynamic:  # trying other traces' guards would add them to PyTorch's graph
-            trace = self._record(call, arrays, None)
-            return trace, trace.scalars(call.floats) or []
+            fresh = self._record(call, arrays, None)
+            return fresh, fresh.scalars(call.floats) or []
         key = (*call.key, *[(array.shape, array.dtype) for array in arrays])
         trace = self._by_shapes.get(key)
         if trace is None or (scalars := trace.scalars(call.floats)) is None:
@@ -148,7 +148,7 @@ class TraceCache:
         if every == _NOTHING:
             return _with_fixed_values(recorder, read)[0]
         # What the user has marked needs no check against the call as it is.
-        choice = every if every == (frozenset(marked), frozenset()) else None
+        choice: Choice | None = every if every == (frozenset(marked), frozenset()) else None
         choice = self._proved.get((signature, every), choice)
         trace = None if choice is None or read else _attempt(recorder, choice, read, None)
         if trace is not None and not trace.sizes.denied:

@@ -125,7 +125,8 @@ class _Object(Kind):
         slots, _, is_read_by_library = layout(type(value))
         if names is None or slots or is_read_by_library or not hasattr(value, "__dict__"):
             return super().probes(value, names)
-        probes = [partial(type, value), partial(vars, value), *_lookups(vars(value), names)]
+        probes: list[Probe] = [partial(type, value), partial(vars, value)]
+        probes += _lookups(vars(value), names)
         for store in _TORCH_STORES if self is TORCH_MODULE else ():
             probes += partial(vars(value).get, store), *_lookups(vars(value).get(store, {}), names)
         return probes
@@ -413,7 +414,7 @@ def _is_unbound(builtin: Any) -> bool:
 
 def _lookups(members: Any, names: frozenset[str]) -> list[Probe]:
     """Probes for which of `names` are among `members`, and for what they are there."""
-    present = [partial(members.get, name, _ABSENT) for name in names if name in members]
+    present: list[Probe] = [partial(members.get, k, _ABSENT) for k in names if k in members]
     absent = names.difference(members)
     return [*present, partial(members.keys().isdisjoint, absent)] if absent else present
 

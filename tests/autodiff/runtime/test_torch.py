@@ -254,6 +254,9 @@ def test_a_captured_parameter_is_never_a_constant():
     class Holder:
         weight = w
 
+        def __init__(self):
+            self.weight = None
+
     with pytest.raises(TypeError, match=r"captured array weight .* cannot get its gradient"):
         autodiff.custom_op(lambda x: x * Holder.weight)(VALUES)
     with pytest.raises(AttributeError, match="these are te tensors, to get a gradient: w"):

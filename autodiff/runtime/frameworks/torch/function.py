@@ -178,7 +178,7 @@ class _Rules(torch.autograd.Function):
         seeds = list(itertools.compress(tangents[1:], moved))
         # PyTorch turns forward mode off in here, which would give an outer level silent zeros.
         with forward_ad._set_fwd_grad_enabled(True):
-            saved = [forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors]
+            saved = [forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors]  # type: ignore[no-untyped-call]
             results = _derive(operation.pushforward(moved), saved, seeds)
         kept = len(operation.results) - len(operation.outputs)
         return *spread(results, operation.float_outputs), *[None] * kept
