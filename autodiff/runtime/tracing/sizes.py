@@ -13,8 +13,9 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from te.core.nodes import Node, reads_data, walk
-from te.ir.graph import checks_of
+from te.core.nodes import ZERO, Node, reads_data, walk
+from te.core.primitives import apply
+from te.ir.graph import checks_of, tensors_of
 from te.ir.size_guards import is_matching_shapes
 from te.ir.sizes import size_value
 from te.ir.tensor import Tensor
@@ -79,6 +80,14 @@ class SizeGuards:
         if not self.equal:  # some shapes are compared with no question asked
             self._note_if_equal(list(self.sizes))
         return self.merged()
+
+    def note_empty(self, outputs: Sequence[Tensor]) -> None:
+        """An operator may refuse sizes that leave a tensor empty, so those are traced anew."""
+        examples = {name: example(size) for name, size in self.sizes.items()}
+        for extent in {n for tensor in tensors_of(outputs) for n in tensor.extents}:
+            if (names := _sizes_in([extent])) and examples.keys() >= set(names):
+                is_filled = apply("lt", ZERO, extent)
+                self.answers[is_filled] = _truth(is_filled, examples)
 
     def note_checks(self, outputs: Sequence[Tensor]) -> None:
         """Reading one axis along another is checked at each call, unless they are one size."""

@@ -134,6 +134,8 @@ class Recorder:
         rules, gradients = settle_rules(list(inputs.values()), outputs, sizes, since, strict)
         if floats.refusal:
             raise floats.refusal
+        if sizes.groups:
+            sizes.note_empty(outputs)
         if len(sizes.groups) > 1:
             sizes.note_checks(outputs)
         scalars = [tensor for tensor, _ in floats.inputs.values()]

@@ -104,6 +104,13 @@ def test_an_open_size_changes_no_result(function):
         assert_as_if_new(op, ramp(n, 2), ramp(m, 2))
 
 
+def test_an_open_size_hides_no_error():
+    op = custom_op(lambda x: ops.sum(ops.max_pool2d(x, 3)))
+    assert [op(ramp(1, 1, n, 3)) for n in (3, 6, 9)] == [9, 27, 54]
+    with pytest.raises(ValueError):
+        op(ramp(1, 1, 2, 3))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8", "int64"])
 @pytest.mark.parametrize(
     "function",
