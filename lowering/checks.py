@@ -20,7 +20,7 @@ from te.index.prover import nonempty, proves
 from te.index.simplify import in_range, normal, simplify
 from te.ir.graph import sizes_of
 from te.ir.interpreter import Interpreter, Points
-from te.ir.stages import Check, Nest, Write
+from te.ir.stages import Check, Nest, Stage, Write
 from te.ir.tensor import Tensor
 
 _MOST_POINTS_AT_BUILD = 1 << 21
@@ -34,6 +34,11 @@ class Fault(Tensor):
     def __init__(self, number: int, details: int) -> None:
         super().__init__("fault", (0,) * details, "bool")
         self.number = number
+
+
+def is_schedulable(stage: Stage) -> bool:
+    """A check keeps its plain loops, and fails at its first bad index."""
+    return not isinstance(stage.outputs[0], Fault)
 
 
 def runtime_checks(checks: Sequence[Check]) -> tuple[list[Check], list[Nest]]:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from lowering.checks import runtime_checks
-from lowering.ir.loops import Allocate, For, Program, descendants, tensors_in
+from lowering.ir.loops import Allocate, Program, scratch_in, tensors_in
 from lowering.schedule.context import Context
 from lowering.schedule.passes import schedule
-from lowering.statements.buffers import allocate_buffers, statements
+from lowering.statements.buffers import allocate_buffers
+from lowering.statements.tree import statements
 from lowering.target import Target, host
 from te.core.nodes import Node, load, rewrite, walk
 from te.core.primitives import cast, rebuild
@@ -32,8 +33,13 @@ def lower(
     return lower_for(host() if optimize else None, wanted, given)
 
 
-def lower_for(target: Target | None, outputs: list[Tensor], inputs: list[Tensor]) -> Program:
-    """`lower` for a given machine, or for none, which gives plain loops."""
+def lower_for(
+    target: Target | None,
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    repeats: bool = False,
+) -> Program:
+    """`lower` for a given machine, or for none, which gives plain loops. See `Context`."""
     _require_distinct(inputs)
     lengths = [tensor.length for tensor in outputs if tensor.length is not None]
     needed = _stages_between([*outputs, *lengths], inputs)
@@ -48,12 +54,12 @@ def lower_for(target: Target | None, outputs: list[Tensor], inputs: list[Tensor]
 
     # Stages behind a computed input count too, so that another kernel finds the same strict values.
     strict = StrictValues(stages_of([*outputs, *lengths, *tested]))
-    items = schedule(stages, Context(tuple(kept), target, strict))
+    items = schedule(stages, Context(tuple(kept), target, strict, repeats))
     body = statements(items, fuse=target is not None)
     constants = [t for t in tensors_in(body) if t.data is not None and t not in inputs]
     body = allocate_buffers(body, [*inputs, *constants, *results])
     scratch = [s.tensor for s in body if isinstance(s, Allocate)]
-    scratch += [t for s in descendants(body) if isinstance(s, For) for t in s.scratch]
+    scratch += scratch_in(body)
     declared = dict.fromkeys([*outputs, *(tensor for stage in needed for tensor in stage.outputs)])
     return Program(
         tuple(inputs),
@@ -121,7 +127,9 @@ def _require_distinct(inputs: Sequence[Tensor]) -> None:
         seen.add(tensor)
 
 
-def _require_inputs(stages: list[Stage], outputs: list[Tensor], inputs: list[Tensor]) -> None:
+def _require_inputs(
+    stages: list[Stage], outputs: Sequence[Tensor], inputs: Sequence[Tensor]
+) -> None:
     for tensor in _missing(stages, outputs, inputs):
         user = next((t.name for t in outputs if tensor in tensors_of([t])), "An output")
         raise ValueError(

@@ -11,7 +11,7 @@ within that scope. Some more operations appear here:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from te.core.nodes import Extent, Label, Node, as_node, make, variable, walk
@@ -144,8 +144,27 @@ class Fail:
     details: tuple[Node, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    """An earlier statement once more, with other `tensors` in the place of its own."""
+
+    original: Statement
+    tensors: Mapping[Tensor, Tensor]
+
+
 Statement = (
-    For | If | StageBody | Let | Declare | Accumulate | Store | Allocate | Free | Call | Fail
+    For
+    | If
+    | StageBody
+    | Let
+    | Declare
+    | Accumulate
+    | Store
+    | Allocate
+    | Free
+    | Call
+    | Fail
+    | Repeat
 )
 Body = tuple[Statement, ...]
 
@@ -207,7 +226,15 @@ def tensors_in(body: Iterable[Statement]) -> dict[Tensor, bool]:
     for statement in statements:
         if isinstance(statement, Store):
             touched[storage(statement.tensor)] = True
+        elif isinstance(statement, Repeat):
+            touched |= dict.fromkeys(statement.tensors.values(), True)
         elif isinstance(statement, Call):
             touched |= {t: touched.get(t, False) for t, _ in statement.operands}
             touched |= {t: True for t, _ in statement.results}
     return touched
+
+
+def scratch_in(body: Iterable[Statement]) -> list[Tensor]:
+    """The tensors that loops keep for themselves."""
+    loops = [statement for statement in body if isinstance(statement, For)]
+    return [tensor for loop in loops for tensor in (*loop.scratch, *scratch_in(loop.body))]

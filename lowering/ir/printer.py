@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lowering.ir import loops
 from lowering.ir.loops import Body, Program, Statement, descendants, expressions, lane_of
-from lowering.ir.schedule_tree import Loop, ScheduledNest, ScheduleNode
+from lowering.ir.schedule_tree import Loop, RepeatedNode, ScheduledNest, ScheduleNode
 from te.core.nodes import Node
 from te.ir.printer import Names, Printer, Text, declaration, stage_lines
 
@@ -106,6 +106,9 @@ def schedule_text(items: Sequence[ScheduleNode], names: Names | None = None) -> 
             head = _LoopPrinter([], names).head(item.axis, item.reverse, item.parallel)
             body = [f"allocate {declaration(tensor, names)}" for tensor in item.scratch]
             lines += [head, *(f"    {line}" for line in body + schedule_text(item.body, names))]
+        elif isinstance(item, RepeatedNode):
+            pairs = (" for ".join(names(t, t.name) for t in p[::-1]) for p in item.tensors.items())
+            lines.append(f"repeat, with {', '.join(pairs)}")
         elif isinstance(item, ScheduledNest):
             lines += [f"# {item.comment[-1]}", *stage_lines(item.nest, names)]
         else:

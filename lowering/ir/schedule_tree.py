@@ -29,7 +29,15 @@ class ScheduledNest:
     comment: tuple[str, ...]
 
 
-ScheduleNode = Nest | RoutineCall | Loop | ScheduledNest
+@dataclass(frozen=True, eq=False)
+class RepeatedNode:
+    """An earlier node once more, with other `tensors` in the place of its own."""
+
+    original: "ScheduleNode"
+    tensors: dict[Tensor, Tensor]
+
+
+ScheduleNode = Nest | RoutineCall | Loop | ScheduledNest | RepeatedNode
 
 
 def nest_time_loops(stages: Sequence[Stage], depth: int = 0) -> list[ScheduleNode]:
@@ -47,7 +55,7 @@ def stages_in(items: Iterable[ScheduleNode]) -> Iterator[Stage]:
     for item in items:
         if isinstance(item, Loop):
             yield from stages_in(item.body)
-        else:
+        elif not isinstance(item, RepeatedNode):
             yield item.nest if isinstance(item, ScheduledNest) else item
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lowering.ir.loops import lane_of, storage
-from lowering.ir.schedule_tree import Loop, ScheduledNest, ScheduleNode, stages_in
+from lowering.ir.schedule_tree import Loop, RepeatedNode, ScheduledNest, ScheduleNode, stages_in
 from te.core.nodes import Node, walk
 from te.ir.printer import stage_lines
 from te.ir.stages import Nest, Stage
@@ -26,6 +26,9 @@ class _Verifier:
         for item in items:
             if isinstance(item, Loop):
                 self._loop(item, outer)
+                continue
+            if isinstance(item, RepeatedNode):
+                self._unset.difference_update(item.tensors.values())
                 continue
             stage = item.nest if isinstance(item, ScheduledNest) else item
             try:

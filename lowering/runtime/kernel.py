@@ -12,7 +12,7 @@ import numpy as np
 from lowering.backends.c import abi
 from lowering.ir.loops import Program
 from lowering.ir.signature import Buffer
-from lowering.pipeline import lower
+from lowering.pipeline import lower, lower_for
 from lowering.runtime.arrays import Array, Shape, as_buffer, as_input, as_targets, is_dense
 from lowering.runtime.compiler import Compilation
 from lowering.runtime.host import default_threads, thread_count
@@ -20,6 +20,7 @@ from lowering.runtime.loader import ffi, load_library
 from lowering.runtime.plan import CallPlan, CallPlanner
 from lowering.runtime.program_cache import Lowered, graph_key, lower_once
 from lowering.runtime.progress import progress
+from lowering.target import host
 from te.ir import serialise
 from te.ir.graph import require_standalone
 from te.ir.sizes import named_sizes
@@ -90,7 +91,7 @@ class Kernel:
         else:
             self._graph = program.graph
             with progress("scheduling a kernel"):
-                lowered = lower_once(f"{optimize} {program.key}", lambda: self.program)
+                lowered = lower_once(f"{optimize} {program.key}", self._lower)
         self.signature, source, constants = lowered
         self.source, self.threads = source.text(), thread_count()
         self._compilation = Compilation(self.source, source.files)
@@ -105,6 +106,9 @@ class Kernel:
         self._direct_plans: dict[tuple[Any, ...], CallPlan] = {}  # for arrays that need no copy
         if isinstance(program, Program):
             self.wait()  # only `start_build` leaves the compiler running
+
+    def _lower(self) -> Program:
+        return lower_for(host() if self._optimize else None, *self._graph(), repeats=True)
 
     def wait(self) -> Self:
         """Wait for the C compiler, and raise its error if it fails."""
@@ -121,7 +125,7 @@ class Kernel:
 
     @property
     def program(self) -> Program:
-        """A kernel that came from the cache is lowered only when this is read."""
+        """Lowered when it is first read, with each repeated nest written out."""
         if self._program is None:
             self._program = lower(*self._graph(), self._optimize)
         return self._program

@@ -9,11 +9,15 @@ from te.transforms.rounding import StrictValues
 
 @dataclass(frozen=True)
 class Context:
-    """`results` must be stored whole. With no `target`, the loops stay plain."""
+    """`results` must be stored whole. With no `target`, the loops stay plain.
+
+    With `repeats`, equal nests are scheduled once. That is quicker, but harder to read and to cost.
+    """
 
     results: tuple[Tensor, ...]
     target: Target | None
     strict: StrictValues
+    repeats: bool = False
 
     @property
     def machine(self) -> Target:

@@ -38,7 +38,7 @@ class Clock:
 
     axis: Node
     reverse: bool = False
-    serial: int = field(default_factory=next_serial)
+    serial: int = field(default_factory=next_serial, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ class Statement:
     """What stages and checks have in common."""
 
     clocks: tuple[Clock, ...] = ()
-    position: tuple[int, ...] = ()  # in the order of execution; given by `attach`
+    position: tuple[int, ...] = field(default=(), compare=False)  # in the order of execution
 
     def nodes(self) -> list[Node]:
         raise NotImplementedError
@@ -113,9 +113,15 @@ class Statement:
     def reads(self) -> list[Tensor]:
         return list(dict.fromkeys(node.data for node in self.loads))
 
-    @property
+    @cached_property
     def outputs(self) -> list[Tensor]:
         return []
+
+    def reads_tensor(self, tensor: Tensor) -> bool:
+        return any(other is tensor for other in self.reads)
+
+    def writes_tensor(self, tensor: Tensor) -> bool:
+        return any(other is tensor for other in self.outputs)
 
     def retarget(self, place: Callable[[Tensor, tuple[Node, ...]], Place]) -> Self:
         """Move every read and write: `place(tensor, index)` says where to."""
@@ -144,7 +150,7 @@ class Nest(Statement):
     def inside(self, axes: tuple[Node, ...]) -> Self:
         return self.with_writes(replace(w, axes=axes + w.axes) for w in self.writes)
 
-    @property
+    @cached_property
     def outputs(self) -> list[Tensor]:
         return list(dict.fromkeys(write.tensor for write in self.writes))
 
@@ -188,7 +194,7 @@ class RoutineCall(Statement):
     def inside(self, axes: tuple[Node, ...]) -> Self:
         return replace(self, axes=axes + self.axes)
 
-    @property
+    @cached_property
     def outputs(self) -> list[Tensor]:
         return [result.data for result in self.results]
 

@@ -1,6 +1,7 @@
 """Expressions in C. A condition is 0 or 1, and a vector of conditions has lanes of 0 or -1."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +77,7 @@ class Expressions:
         self.names = names
         self.named: dict[Node, str] = {}
         self.redirected: dict[Tensor, str] = {}  # to one thread's part
+        self.renamed: Mapping[Tensor, Tensor] = {}  # within a `Repeat`
         self.mentioned: set[str] = set()
         self.widths: set[int] = set()
 
@@ -85,6 +87,7 @@ class Expressions:
         return name
 
     def array(self, tensor: Tensor) -> str:
+        tensor = self.renamed.get(storage(tensor), tensor)
         return self.redirected.get(tensor) or self.name(storage(tensor), tensor.name)
 
     def __call__(self, node: Node, context: int = _ANY) -> str:

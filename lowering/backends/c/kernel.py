@@ -9,10 +9,20 @@ from lowering.backends.c.includes import includes
 from lowering.backends.c.source import Function, Source
 from lowering.backends.c.statements import Line, Statements, indented, without_unused
 from lowering.backends.c.streams import overlapping
-from lowering.backends.c.structure import Operand, Structure
+from lowering.backends.c.structure import StatementStructure as Structure
 from lowering.backends.c.text import comment, identifier, stored_type, tag
 from lowering.ir import loops
-from lowering.ir.loops import Call, For, Program, StageBody, Statement, descendants, tensors_in
+from lowering.ir.loops import (
+    Call,
+    For,
+    Program,
+    StageBody,
+    Statement,
+    descendants,
+    scratch_in,
+    tensors_in,
+)
+from lowering.ir.structure import Operand
 from te.core.nodes import TRUE, Label, Node, size
 from te.index.simplify import maximum
 from te.ir.printer import Names
@@ -44,12 +54,11 @@ class _Entry(Statements):
         self._program = program
         self._functions: list[Function] = []
         self._callees: dict[Hashable, _Callee] = {}
+        self._structures: dict[int, Structure] = {}
         self._widths: set[int] = set()
         self._outer: list[Label] = []
         self._sizes = [size(name) for name in program.sizes]
-        self._scratch = {
-            t for s in descendants(program.body) if isinstance(s, For) for t in s.scratch
-        }
+        self._scratch = set(scratch_in(program.body))
         self._slots: dict[Tensor, int] = {}
         self._can_fail = self._threaded = self._in_threads = self._calls_routines = False
 
@@ -89,6 +98,11 @@ class _Entry(Statements):
                 return [self._call_nest(statement)]
             case loops.For():
                 return self._loop(statement)
+            case loops.Repeat(original, tensors):
+                self.spell.renamed = tensors
+                lines = self.statement(original)
+                self.spell.renamed = {}
+                return lines
             case loops.Allocate(tensor):
                 return self._allocate(tensor, per_thread=False)
             case loops.Free(tensor):
@@ -178,7 +192,9 @@ class _Entry(Statements):
         return self._leave_if(f"(status = {name}({', '.join(arguments)}))")
 
     def _structure(self, statement: Statement) -> Structure:
-        return Structure(statement, self._outer, self.hints)
+        if id(statement) not in self._structures:
+            self._structures[id(statement)] = Structure(statement, self._outer, self.hints)
+        return self._structures[id(statement)]
 
     def _callee(
         self, structure: Structure, define: Callable[[], tuple[str, list[Operand]]]

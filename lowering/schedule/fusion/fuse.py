@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 
 from lowering.ir.schedule_tree import Loop, ScheduleNode, nest_time_loops
+from lowering.ir.structure import Structure
 from lowering.schedule.context import Context
 from lowering.schedule.fusion.cost_model import Tiling, best_tiling, summary
 from lowering.schedule.fusion.group_tiling import TiledGroup
@@ -77,6 +78,9 @@ def parallelise_nest(nest: Nest, target: Target | None) -> list[ScheduleNode]:
 class _Fuser:
     def __init__(self, target: Target) -> None:
         self._target = target
+        self._kinds: dict[object, int] = {}
+        self._structures: dict[TiledAxis, tuple[int, list[Tensor]]] = {}
+        self._tilings: dict[object, Tiling] = {}
         self._parallelise = partial(parallelise_nest, target=target)
 
     def fuse(self, stages: Sequence[Stage], results: Sequence[Tensor]) -> list[ScheduleNode]:
@@ -95,7 +99,7 @@ class _Fuser:
             else:
                 members = waiting[:1]
                 items += self._uncut(members[0])
-            waiting = [unit for unit in waiting if unit not in members]
+            waiting[:_FARTHEST] = [unit for unit in waiting[:_FARTHEST] if unit not in members]
         return items
 
     def _uncut(self, unit: _Unit) -> list[ScheduleNode]:
@@ -134,7 +138,20 @@ class _Fuser:
         return [tensor for tensor in group.owned if uses[tensor] == self._users[tensor]]
 
     def _tiling(self, group: FusionGroup, members: Sequence[_Unit]) -> Tiling:
-        return best_tiling(group, self._inner(group, members), self._target)
+        """Equal layers give equal groups, which are weighed once."""
+        inner, numbers = self._inner(group, members), dict[Tensor, int]()
+        key: list[object] = []
+        for cut in group.cuts:
+            if cut not in self._structures:
+                structure = Structure((cut.nest, cut.axis))
+                kind = self._kinds.setdefault(structure.key, len(self._kinds))
+                self._structures[cut] = kind, structure.tensors
+            kind, tensors = self._structures[cut]
+            key.append((kind, *[numbers.setdefault(tensor, len(numbers)) for tensor in tensors]))
+        whole = (*key, frozenset(numbers[tensor] for tensor in inner))
+        if whole not in self._tilings:
+            self._tilings[whole] = best_tiling(group, inner, self._target)
+        return self._tilings[whole]
 
     def _cycles_alone(self, unit: _Unit) -> float:
         if unit not in self._alone:
@@ -161,11 +178,12 @@ class _Fuser:
         self, group: FusionGroup, units: Sequence[_Unit], tolerance: float
     ) -> tuple[float, FusionGroup, list[_Unit]]:
         """Add each later unit that gains by it. One that is left out holds back what needs it."""
-        members, held = [units[0]], set[Tensor]()
+        members, held, touched = [units[0]], set[Tensor](), set(units[0].tensors)
         cycles = self._tiling(group, members).cycles
         for unit in units[1:]:
             options = []
-            if held.isdisjoint(unit.tensors) and len(group.cuts) < _MOST_STAGES:
+            may_join = held.isdisjoint(unit.tensors) and not touched.isdisjoint(unit.tensors)
+            if may_join and len(group.cuts) < _MOST_STAGES:
                 wider = group.extensions(unit.options)
                 options = [(self._tiling(r, [*members, unit]).cycles, r) for r in wider]
             together, wider_group = min(options, key=lambda o: o[0], default=(math.inf, group))
@@ -173,6 +191,7 @@ class _Fuser:
             if together <= max((cycles + alone) * tolerance, cycles * (1 + _SLIGHT)):
                 cycles, group = together, wider_group
                 members.append(unit)
+                touched |= unit.tensors
             else:
                 held |= unit.outputs
         return sum(map(self._cycles_alone, members)) - cycles, group, members

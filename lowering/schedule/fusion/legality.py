@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from lowering.checks import Fault
+from lowering.checks import is_schedulable
 from lowering.schedule.utils.reduction_forms import accumulating
 from te.core.nodes import ONE, ZERO, Node
 from te.index.polynomial import Poly
@@ -52,7 +52,7 @@ class TiledAxis:
 
 
 def cuts_of(stage: Stage) -> list[TiledAxis]:
-    if not isinstance(stage, Nest) or isinstance(stage.outputs[0], Fault):
+    if not isinstance(stage, Nest) or not is_schedulable(stage):
         return []
     cuts = [TiledAxis(stage, axis) for axis in stage.shared_loops]
     if (flat := accumulating(stage)) and _covers_its_tensor(stage.writes[0]):
@@ -105,7 +105,7 @@ class FusionGroup:
             for tensor in other.along if other is cut else fresh.intersection(other.along):
                 if tensor in owned and not other.owns(tensor, owned[tensor]):
                     return None
-                if tensor in summed and tensor in other.nest.reads:
+                if tensor in summed and other.nest.reads_tensor(tensor):
                     return None
         return FusionGroup(cuts, extent, owned, summed)
 

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from lowering.checks import Fault
+from lowering.checks import is_schedulable
 from lowering.ir.loops import storage
-from lowering.ir.schedule_tree import Loop, ScheduledNest, ScheduleNode, stages_in
+from lowering.ir.schedule_tree import Loop, RepeatedNode, ScheduledNest, ScheduleNode, stages_in
+from lowering.ir.structure import Structure
 from lowering.ir.variables import Renamer
 from lowering.schedule.context import Context
 from lowering.schedule.fusion.fuse import parallelise_nest
@@ -38,8 +39,7 @@ _LARGEST_VECTOR_BODY = 3000  # nodes; more would take minutes to compile
 
 
 def unscheduled(nest: Nest) -> ScheduledNest:
-    fault = isinstance(nest.outputs[0], Fault)
-    comment = ("An index check.",) if fault else tuple(stage_lines(nest))
+    comment = tuple(stage_lines(nest)) if is_schedulable(nest) else ("An index check.",)
     return ScheduledNest(block_long_sums(nest.map(Renamer())), comment)
 
 
@@ -63,16 +63,31 @@ class _Level:
         """Whether the copy must stay inside this loop."""
         if any(self.loop.axis in edge.free for edge in window.starts + window.spans):
             return True
+        tensor = storage(window.tensor)
         users = [
             stage
             for stage in stages_in(self.loop.body)
-            if storage(window.tensor) in stage.outputs + stage.reads * bool(window.combine)
+            if stage.writes_tensor(tensor) or (window.combine and stage.reads_tensor(tensor))
         ]
         return window.combine == "set" or len(users) > bool(window.combine)
 
 
 def schedule_nests(items: Sequence[ScheduleNode], context: Context) -> list[ScheduleNode]:
-    return _NestScheduler(context.machine).schedule_nests(items)
+    scheduler, result = _NestScheduler(context.machine), list[ScheduleNode]()
+    done: dict[object, tuple[list[Tensor], list[ScheduleNode]]] = {}
+    for item in items:
+        if not context.repeats or not all(map(is_schedulable, stages_in([item]))):
+            result += scheduler.schedule_nests([item])
+            continue
+        structure = Structure(item)
+        if structure.key in done:
+            tensors, nodes = done[structure.key]
+            renamed = dict(zip(tensors, structure.tensors, strict=True))
+            result += [RepeatedNode(node, renamed) for node in nodes]
+        else:
+            done[structure.key] = structure.tensors, scheduler.schedule_nests([item])
+            result += done[structure.key][1]
+    return result
 
 
 class _NestScheduler:
@@ -131,16 +146,13 @@ class _NestScheduler:
             if (
                 len(kinds) == 1
                 and own[0].free
-                and (window := window_of(pattern[0], indices, kinds.pop(), outer))
+                and (window := window_of(pattern.tensor, indices, kinds.pop(), outer))
             ):
                 windows[pattern] = window
         return windows
 
     def _nest(self, written: Nest, pack: bool) -> list[ScheduleNode]:
-        if (
-            isinstance(written.outputs[0], Fault)
-            or len(walk(written.nodes())) > _LARGEST_VECTOR_BODY
-        ):
+        if not is_schedulable(written) or len(walk(written.nodes())) > _LARGEST_VECTOR_BODY:
             return [unscheduled(written)]
         nest = linearise_loads(accumulate_in_registers(drop_unit_loops(written)))
         nest = unroll_small_loops(split_by_stride(nest))

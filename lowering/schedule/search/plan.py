@@ -1,17 +1,24 @@
 """How to run one nest."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from lowering.ir.variables import mentions
 from lowering.schedule.utils.peeling import Interior
 from te.core.nodes import Label, Node
 from te.ir.tensor import Tensor
 
-Pattern = tuple[Tensor, tuple[frozenset[Label], ...]]  # the variables in each index of an access
+
+class Pattern(NamedTuple):
+    """The variables in each index of an access. `identity` spares comparing tensors with `==`."""
+
+    identity: int
+    variables: tuple[frozenset[Label], ...]
+    tensor: Tensor
 
 
 def pattern_of(tensor: Tensor, index: tuple[Node, ...]) -> Pattern:
-    return tensor, tuple(map(mentions, index))
+    return Pattern(id(tensor), tuple(map(mentions, index)), tensor)
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class NestPlan:
             tile = f" by {self.unroll.get(label, 1)}{vectors}" if self.width(label) > 1 else ""
             return label.name + tile
 
-        packed = ", ".join(tensor.name for tensor, _ in self.packed)
+        packed = ", ".join(pattern.tensor.name for pattern in self.packed)
         return (
             f"Loops: {', '.join(map(loop, self.order)) or 'none'}."
             + f" Packed: {packed}." * bool(packed)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lowering.checks import Fault
+from lowering.checks import is_schedulable
 from lowering.schedule.context import Context
 from lowering.schedule.utils.reduction_forms import accumulating
 from te.core.nodes import Node, analyse, substitute, walk
@@ -41,7 +41,7 @@ def structural_hash(root: Node) -> int:
 
 
 def _offers(position: int, stage: Stage) -> Iterator[_Offer]:
-    if not isinstance(stage, Nest) or isinstance(stage.outputs[0], Fault):
+    if not isinstance(stage, Nest) or not is_schedulable(stage):
         return
     flat = accumulating(stage)
     for fill, nest in [(None, stage), *([flat] if flat else [])]:

@@ -1,0 +1,90 @@
+"""Tell which pieces of IR are equal but for their tensors and variables.
+
+    y[i] = x[i] + x[i + 1]    and    b[j] = a[j] + a[j + 1]
+
+have equal keys, if their shapes and dtypes agree, and the operands (y, i, x) and (b, j, a). Equal
+layers of a network are scheduled once, and share their C functions.
+"""
+
+import dataclasses
+from collections.abc import Hashable
+
+from lowering.ir.loops import storage
+from te.core.nodes import Label, Node, walk
+from te.ir.tensor import Tensor
+
+Operand = Tensor | Label | Node  # an array, a loop variable or a size
+
+
+class Structure:
+    """Of nodes, tensors, and tuples and dataclasses of them. `operands` numbers what they use."""
+
+    def __init__(self, ir: object) -> None:
+        self.operands: dict[Operand, int] = {}
+        self._numbers: dict[Node | Tensor, int] = {}
+        self._records: list[Hashable] = []
+        self.key: Hashable = _Key((self.encode(ir), *self._records))
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [operand for operand in self.operands if isinstance(operand, Tensor)]
+
+    def encode(self, value: object) -> Hashable:
+        if isinstance(value, Node):
+            return self._node(value)
+        if isinstance(value, tuple | list):
+            return tuple([self.encode(item) for item in value])
+        if isinstance(value, Tensor):
+            return self._tensor(value)
+        if dataclasses.is_dataclass(value):
+            fields = (field for field in dataclasses.fields(value) if field.compare)
+            return type(value), self.encode([getattr(value, field.name) for field in fields])
+        return value
+
+    def encode_label(self, label: Label) -> Hashable:
+        return self._operand(label), label.role
+
+    def _node(self, root: Node) -> int:
+        numbers = self._numbers
+        if root not in numbers:
+            for node in walk([root], lambda node: node not in numbers):
+                if node not in numbers:
+                    args = [numbers[arg] for arg in node.args]
+                    self._add(node, (node.op, node.dtype, self._data(node), *args))
+        return numbers[root]
+
+    def _data(self, node: Node) -> Hashable:
+        data: Hashable = node.data
+        if isinstance(data, Tensor):
+            return self._tensor(data)
+        if isinstance(data, Label):
+            return self.encode_label(data)
+        if node.op == "size":
+            return self._operand(node), data
+        return node if node.op == "const" else data  # as numbers, 0.0 and -0.0 are equal
+
+    def _tensor(self, tensor: Tensor) -> int:
+        if tensor not in self._numbers:
+            extents = self.encode(tensor.extents)
+            self._add(tensor, (type(tensor), self._operand(storage(tensor)), tensor.dtype, extents))
+        return self._numbers[tensor]
+
+    def _operand(self, operand: Operand) -> int:
+        return self.operands.setdefault(operand, len(self.operands))
+
+    def _add(self, item: Node | Tensor, record: Hashable) -> None:
+        self._numbers[item] = len(self._records)
+        self._records.append(record)
+
+
+class _Key:
+    """A long tuple that is hashed once."""
+
+    def __init__(self, parts: tuple[Hashable, ...]) -> None:
+        self._parts, self._hash = parts, hash(parts)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and self._parts == other._parts
