@@ -7,10 +7,13 @@ layers of a network are scheduled once, and share their C functions.
 """
 
 import dataclasses
+import re
 from collections.abc import Hashable
+from typing import Any
 
-from lowering.ir.loops import storage
-from te.core.nodes import Label, Node, walk
+from lowering.ir.loops import Reshaped, storage
+from te.core.nodes import Label, Node, make, rewrite, walk, with_args
+from te.ir.stages import Nest
 from te.ir.tensor import Tensor
 
 Operand = Tensor | Label | Node  # an array, a loop variable or a size
@@ -75,6 +78,44 @@ class Structure:
     def _add(self, item: Node | Tensor, record: Hashable) -> None:
         self._numbers[item] = len(self._records)
         self._records.append(record)
+
+
+class Renaming:
+    """Turns what was made from one piece of IR into the same for an equal piece."""
+
+    def __init__(self, first: Structure, second: Structure) -> None:
+        self._new: dict[Any, Any] = dict(zip(first.operands, second.operands, strict=True))
+        self._names = {
+            old.name: new.name for old, new in self._new.items() if not isinstance(old, Node)
+        }
+
+    def text(self, text: str) -> str:
+        """For comments and names, where it is enough to be right if names are distinct."""
+        word = r"\w+?(?=(?:_packed|_phase)?\b)"
+        return re.sub(word, lambda match: self._names.get(match[0], match[0]), text)
+
+    def tensor(self, tensor: Tensor) -> Tensor:
+        """One that the first piece did not use is a temporary, and gets a copy of its own."""
+        if tensor not in self._new:
+            if isinstance(tensor, Reshaped):
+                self._new[tensor] = Reshaped(self.tensor(tensor.base), tensor.extents)
+            else:
+                self._new[tensor] = tensor.like(self.text(tensor.name))
+        new: Tensor = self._new[tensor]
+        return new
+
+    def nest(self, nest: Nest) -> Nest:
+        def rule(old: Node, args: tuple[Node, ...]) -> Node:
+            if old.op == "load":
+                return make(old.op, args, old.dtype, self.tensor(old.data))
+            if old.op == "var":
+                return make(old.op, args, old.dtype, self._new.get(old.data, old.data))
+            return with_args(old, args)
+
+        writes = nest.map(lambda nodes: rewrite(nodes, rule)).writes
+        return nest.with_writes(
+            dataclasses.replace(w, tensor=self.tensor(w.tensor)) for w in writes
+        )
 
 
 class _Key:

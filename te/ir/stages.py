@@ -120,9 +120,6 @@ class Statement:
     def reads_tensor(self, tensor: Tensor) -> bool:
         return any(other is tensor for other in self.reads)
 
-    def writes_tensor(self, tensor: Tensor) -> bool:
-        return any(other is tensor for other in self.outputs)
-
     def retarget(self, place: Callable[[Tensor, tuple[Node, ...]], Place]) -> Self:
         """Move every read and write: `place(tensor, index)` says where to."""
 

@@ -1,13 +1,16 @@
 """Settle the loops of each nest, and place its packed copies as far out as they can go."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from lowering.checks import is_schedulable
 from lowering.ir.loops import storage
 from lowering.ir.schedule_tree import Loop, RepeatedNode, ScheduledNest, ScheduleNode, stages_in
-from lowering.ir.structure import Structure
+from lowering.ir.structure import Renaming, Structure
 from lowering.ir.variables import Renamer
 from lowering.schedule.context import Context
 from lowering.schedule.fusion.fuse import parallelise_nest
@@ -35,12 +38,35 @@ from te.ir.printer import stage_lines
 from te.ir.stages import Nest
 from te.ir.tensor import Tensor
 
-_LARGEST_VECTOR_BODY = 3000  # nodes; more would take minutes to compile
+_MAX_VECTOR_BODY_NODES = 3000  # more would take minutes to compile
+
+
+def rename_reduction_axes(nest: Nest) -> Nest:
+    return nest.map(Renamer())
+
+
+BEFORE_SEARCH = (
+    drop_unit_loops,
+    accumulate_in_registers,
+    linearise_loads,
+    split_by_stride,
+    unroll_small_loops,
+    rename_reduction_axes,
+    collapse_loops,
+    rename_reduction_axes,
+)
+AFTER_VECTORISING = (
+    block_long_sums,
+    unswitch_guards,
+    speculate_products,
+    transpose_loads,
+    interleave_stores,
+)
 
 
 def unscheduled(nest: Nest) -> ScheduledNest:
     comment = tuple(stage_lines(nest)) if is_schedulable(nest) else ("An index check.",)
-    return ScheduledNest(block_long_sums(nest.map(Renamer())), comment)
+    return ScheduledNest(block_long_sums(rename_reduction_axes(nest)), comment)
 
 
 @dataclass
@@ -59,17 +85,45 @@ class _Level:
     copies: _Copies = field(default_factory=_Copies)
     scratch: list[Tensor] = field(default_factory=list)
 
+    @cached_property
+    def _counts(self) -> tuple[Counter[Tensor], Counter[Tensor]]:
+        stages = list(stages_in(self.loop.body))
+        writers = Counter(tensor for stage in stages for tensor in stage.outputs)
+        return writers, Counter(t for stage in stages for t in {*stage.outputs, *stage.reads})
+
+    def users(self, tensors: Iterable[Tensor]) -> tuple[tuple[bool, bool], ...]:
+        """For each, whether the loop writes it, and whether several stages use it."""
+        writers, users = self._counts
+        return tuple((writers[tensor] > 0, users[tensor] > 1) for tensor in tensors)
+
     def confines(self, window: Window) -> bool:
         """Whether the copy must stay inside this loop."""
         if any(self.loop.axis in edge.free for edge in window.starts + window.spans):
             return True
-        tensor = storage(window.tensor)
-        users = [
-            stage
-            for stage in stages_in(self.loop.body)
-            if stage.writes_tensor(tensor) or (window.combine and stage.reads_tensor(tensor))
+        ((is_written, is_shared),) = self.users([storage(window.tensor)])
+        return is_written if window.combine is None else window.combine == "set" or is_shared
+
+
+class _Copy(NamedTuple):
+    """A packed tensor, which is filled or emptied within `depth` of the loops."""
+
+    depth: int
+    tensor: Tensor
+    before: Nest | None
+    after: Nest | None
+
+
+class _Planned(NamedTuple):
+    nest: Nest
+    copies: list[_Copy]
+    summary: str
+
+    def renamed(self, rename: Renaming) -> "_Planned":
+        copies = [
+            _Copy(depth, rename.tensor(tensor), *(nest and rename.nest(nest) for nest in nests))
+            for depth, tensor, *nests in self.copies
         ]
-        return window.combine == "set" or len(users) > bool(window.combine)
+        return _Planned(rename.nest(self.nest), copies, rename.text(self.summary))
 
 
 def schedule_nests(items: Sequence[ScheduleNode], context: Context) -> list[ScheduleNode]:
@@ -94,6 +148,7 @@ class _NestScheduler:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._levels: list[_Level] = []
+        self._known: dict[object, tuple[Structure, _Planned | None]] = {}
 
     def schedule_nests(
         self, items: Sequence[ScheduleNode], pack: bool = True
@@ -152,18 +207,37 @@ class _NestScheduler:
         return windows
 
     def _nest(self, written: Nest, pack: bool) -> list[ScheduleNode]:
-        if not is_schedulable(written) or len(walk(written.nodes())) > _LARGEST_VECTOR_BODY:
+        if not is_schedulable(written) or len(walk(written.nodes())) > _MAX_VECTOR_BODY_NODES:
             return [unscheduled(written)]
-        nest = linearise_loads(accumulate_in_registers(drop_unit_loops(written)))
-        nest = unroll_small_loops(split_by_stride(nest))
-        nest = collapse_loops(nest.map(Renamer())).map(Renamer())
+        structure = Structure(([level.loop.axis for level in self._levels], written))
+        key = (structure.key, pack, *(level.users(structure.tensors) for level in self._levels))
+        if key in self._known:
+            first, planned = self._known[key]
+            planned = planned and planned.renamed(Renaming(first, structure))
+        else:
+            planned = self._planned(written, pack)
+            self._known[key] = structure, planned
+        if planned is None:
+            return [unscheduled(written)]
+        places = [*(level.copies for level in self._levels), _Copies()]
+        for depth, tensor, before, after in planned.copies:
+            places[depth].before += filter(None, [before])
+            places[depth].after += filter(None, [after])
+            for outer in self._levels[:depth]:
+                outer.scratch += [tensor] if outer.loop.parallel is not None else []
+        final = ScheduledNest(planned.nest, (*stage_lines(written), planned.summary))
+        return self._between(places[-1], final)
+
+    def _planned(self, nest: Nest, pack: bool) -> _Planned | None:
+        """There is no plan for a nest too small to gain by one."""
+        for step in BEFORE_SEARCH:
+            nest = step(nest)
         features = NestFeatures(nest)
         points = max(map(features.points, features.paths)) * self._runs()
         size = sum(features.arithmetic.values()) + len(features.accesses)
-        if not features.axes or (
-            points * size < self._target.least_vector_work and all(features.fixed)
-        ):
-            return [unscheduled(written)]
+        is_small = points * size < self._target.least_vector_work and all(features.fixed)
+        if is_small or not features.axes:
+            return None
         windows = self._windows(nest, features) if pack else {}
         depths = {pattern: self._depth(window) for pattern, window in windows.items()}
         lanes = self._target.vector_bytes // 4
@@ -173,17 +247,9 @@ class _NestScheduler:
         }
         plan = best_plan(features, packing, self._runs(), self._target)
         packed = {pattern: Packed(windows[pattern], plan) for pattern in plan.packed}
-        places = [*(level.copies for level in self._levels), _Copies()]
-        for pattern, copy in packed.items():
-            before, after = copy.copies()
-            places[depths[pattern]].before += [before] if before else []
-            places[depths[pattern]].after += [after] if after else []
-            for outer in self._levels[: depths[pattern]]:
-                outer.scratch += [copy.tensor] if outer.loop.parallel is not None else []
-        tiled = block_long_sums(Vectoriser(plan).nest(pack_operands(nest, packed)))
-        tiled = tiled if self._target.has_masks else unswitch_guards(tiled)
-        tiled = speculate_products(tiled)
-        final = ScheduledNest(
-            interleave_stores(tiled.map(transpose_loads)), (*stage_lines(written), plan.summary())
-        )
-        return self._between(places[-1], final)
+        nest = Vectoriser(plan).nest(pack_operands(nest, packed))
+        for step in AFTER_VECTORISING:
+            if step is not unswitch_guards or not self._target.has_masks:
+                nest = step(nest)
+        copies = [_Copy(depths[p], copy.tensor, *copy.copies()) for p, copy in packed.items()]
+        return _Planned(nest, copies, plan.summary())

@@ -4,19 +4,17 @@ x[i + lane, j], x[i + lane, j + 1], ...      become the columns of      x[i, j +
 y[2*lane] = a;  y[2*lane + 1] = b            become      y[lane], y[lane + 16] = zip(a, b)
 """
 
-from collections.abc import Sequence
-
 from lowering.ir.loops import lane_of
 from te.core import dtypes
-from te.core.nodes import Node, const, load, loads, make, reads_data, rewrite, substitute
+from te.core.nodes import Node, const, load, make, reads_data, rewrite, substitute
 from te.index.polynomial import Poly
 from te.index.simplify import normal, simplify_all
 from te.ir.stages import Nest, Write
 
 
-def transpose_loads(roots: Sequence[Node]) -> list[Node]:
+def transpose_loads(nest: Nest) -> Nest:
     groups: dict[tuple[object, ...], dict[int, Node]] = {}
-    for node in loads(roots):
+    for node in nest.loads:
         if lane_of(node) and not lane_of(node.args[-1]) and not any(map(reads_data, node.args)):
             last = Poly.of(node.args[-1])
             key = (node.data, *node.args[:-1], last - last.offset)
@@ -36,7 +34,7 @@ def transpose_loads(roots: Sequence[Node]) -> list[Node]:
         )
         rows = make("rows", tuple(load(first.data, (*at, across)) for at in leading), first.dtype)
         columns |= {node: make("column", (rows,), first.dtype, k) for k, node in members.items()}
-    return rewrite(roots, stop=columns.get) if columns else list(roots)
+    return nest.map(lambda roots: rewrite(roots, stop=columns.get)) if columns else nest
 
 
 def interleave_stores(nest: Nest) -> Nest:
