@@ -32,9 +32,8 @@ from te.ir.tensor import Tensor
 from te.transforms.canonicalise import canonicalise_nest
 from te.transforms.heuristics import estimated_size
 from te.transforms.inline import element, has_reduction
+from te.transforms.materialise import MAX_VIEW_ELEMENTS_PER_READ
 from te.transforms.views import view_definition
-
-_SPARSEST_VIEW = 4  # elements for each one that is read
 
 
 class Adjoints:
@@ -192,7 +191,7 @@ class Adjoints:
     def _seen_through(self, read: Node, term: Cotangent) -> Node | None:
         """The definition of an element of a view, if the view's adjoint would be mostly zeros."""
         tensor = read.data
-        sparse = estimated_size(tensor) > _SPARSEST_VIEW * estimated_points(term.axes)
+        sparse = estimated_size(tensor) > MAX_VIEW_ELEMENTS_PER_READ * estimated_points(term.axes)
         plain = tensor not in self._inputs and tensor not in self._rules
         if not sparse or not plain or is_tangled(read) or (view := view_definition(tensor)) is None:
             return None

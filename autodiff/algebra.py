@@ -1,4 +1,4 @@
-"""Simplify a derivative's expressions. Unlike `te.ir.tidy`, these rules may change rounding.
+"""Simplify a derivative's expressions. Unlike `canonicalise`, these rules may change rounding.
 
 sum(a * x[k] for k)  ->  a * sum(x[k] for k)            sum(a for k < n)  ->  n * a
 sum(x[j, k] * w[k] for j, k)  ->  sum(sum(x[j, k] for j) * w[k] for k)
@@ -16,7 +16,7 @@ from te.core.reductions import SUM, Reduction, reduce_over
 from te.index.domains import is_nonempty, length
 from te.index.simplify import maximum
 
-_MOST_FACTORS = 16
+_MAX_FACTORS = 16
 
 
 def simplified(roots: Sequence[Node], is_fixed: Callable[[Node], bool]) -> list[Node]:
@@ -133,7 +133,7 @@ def _with_private_axes_first(axes: tuple[Node, ...], guard: Node, factors: list[
 def _factors(node: Node) -> list[Node]:
     """Along the chain of products that an adjoint has passed through."""
     factors: list[Node] = []
-    while node.op == "mul" and len(factors) < _MOST_FACTORS:
+    while node.op == "mul" and len(factors) < _MAX_FACTORS:
         node, factor = node.args
         factors.append(factor)
     return [node, *factors[::-1]]

@@ -16,8 +16,8 @@ from te.core.nodes import Node, const, rewrite, walk
 from te.core.primitives import apply, rebuild
 
 _RING = ("add", "sub", "neg", "mul")
-_MOST_OPERATIONS = 48
-_FINEST_FRACTION = 64  # constants that are multiples of its inverse are numbers, the rest symbols
+_MAX_OPERATIONS = 48
+_MAX_DENOMINATOR = 64  # constants that are multiples of its inverse are numbers, the rest symbols
 
 Tree = tuple[Any, ...]  # ("symbol", number), ("number", value) or (operation, *trees)
 
@@ -41,7 +41,7 @@ def factor_polynomials(roots: Sequence[Node], is_fixed: Callable[[Node], bool]) 
         if not is_ring(old) or node.op not in _RING:
             return node
         size = 1 + sum(sizes.get(arg, 0) for arg in node.args)
-        if old in inner and size < _MOST_OPERATIONS // 2:
+        if old in inner and size < _MAX_OPERATIONS // 2:
             sizes[node] = size
             return node
         return _best(node, sizes)
@@ -59,7 +59,7 @@ def _best(root: Node, parts: dict[Node, int]) -> Node:
             trees, used = zip(*map(encode, node.args), strict=True)
             promising |= node.op in ("add", "sub") and not used[0].isdisjoint(used[1])
             return (node.op, *trees), set().union(*used)
-        if node.op == "const" and abs(node.data) < 2**20 and node.data * _FINEST_FRACTION % 1 == 0:
+        if node.op == "const" and abs(node.data) < 2**20 and node.data * _MAX_DENOMINATOR % 1 == 0:
             return ("number", node.data), set()
         return ("symbol", atoms.setdefault(node, len(atoms))), {node}
 

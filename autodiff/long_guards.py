@@ -15,8 +15,8 @@ from te.core.nodes import Node, in_order, rewrite, walk
 from te.index.simplify import simplify_all
 from te.ir.graph import attach
 from te.ir.stages import Clock, Nest, Write
-from te.transforms.canonicalise import materialise
 from te.transforms.inline import LONG_GUARD_CONJUNCTS
+from te.transforms.materialise import materialise
 
 _MIN_WRITES = 32
 

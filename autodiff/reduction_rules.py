@@ -38,8 +38,8 @@ from te.index.simplify import in_range, maximum, normal, operands
 from te.ir.accesses import path_guards
 from te.ir.stages import Clock, Nest, Write
 from te.ir.tensor import Tensor
-from te.transforms.canonicalise import materialise
 from te.transforms.heuristics import is_expensive
+from te.transforms.materialise import materialise
 
 Derivatives = Callable[[int], list[Node]]  # of one component of a result, by each of the values
 

@@ -13,12 +13,12 @@ from te.core import dtypes
 from te.core.nodes import Node, reads_data, rewrite, walk
 from te.index.domains import estimated_points, used_axes
 from te.ir.stages import Clock, Nest, Write
-from te.transforms.canonicalise import materialise
 from te.transforms.heuristics import is_expensive, work
 from te.transforms.inline import has_reduction
+from te.transforms.materialise import materialise
 
 _OPAQUE = ("var", "reduce")
-_WORTH_OF_GATHERS = 1.5  # in work, against scatters: they need no zero fill and run in parallel
+_GATHER_WORK_RATIO = 1.5  # in work, against scatters: they need no zero fill and run in parallel
 
 
 def _roots(write: Write) -> list[Node]:
@@ -106,7 +106,7 @@ class SharedValues:
                 for node, axes in shared.items()
             ):
                 alone += self._store(group, shared)
-            elif _work_apart(group, terms) <= _WORTH_OF_GATHERS * work(group, times):
+            elif _work_apart(group, terms) <= _GATHER_WORK_RATIO * work(group, times):
                 alone += group
             else:
                 together += group

@@ -17,10 +17,9 @@ from te.transforms.canonicalise import canonicalise_stage
 from te.transforms.cse import eliminate_common_stages
 from te.transforms.heuristics import estimated_size
 from te.transforms.inline import definable, has_reduction, inline, usage_of
+from te.transforms.materialise import MAX_FOLDED_NODES
 from te.transforms.rounding import StrictValues
 from te.transforms.views import is_view, view_definition
-
-_LARGEST_FOLDED = 96  # nodes; folding a long chain into one expression would take quadratic time
 
 
 def simplify_gradient(
@@ -62,7 +61,7 @@ def simplify_gradient(
     def is_used_once(write: Write) -> bool:
         tensor = write.tensor
         once = usage.sites[tensor] == 1 and usage.elements[tensor] <= estimated_size(tensor)
-        small = once and tensor not in wanted and len(walk([write.value])) < _LARGEST_FOLDED
+        small = once and tensor not in wanted and len(walk([write.value])) < MAX_FOLDED_NODES
         return (small and not (tensor in siblings and has_reduction(write.value))) or is_view(write)
 
     stages = _with_copies_renamed(inline(stages, results, is_used_once, simplify_stage), wanted)

@@ -23,8 +23,8 @@ from te.ir.interpreter import Interpreter, Points
 from te.ir.stages import Check, Nest, Stage, Write
 from te.ir.tensor import Tensor
 
-_MOST_POINTS_AT_BUILD = 1 << 21
-_MOST_CORNER_AXES = 4
+_MAX_POINTS_AT_BUILD = 1 << 21
+_MAX_CORNER_AXES = 4
 _EXAMPLE_SIZE = 10
 
 
@@ -93,7 +93,7 @@ def _passes_at_build(check: Check, domain: Domain) -> bool:
     if any(load.data.data is None for load in loads(nodes)):
         return False
     sizes = sizes_of([check])
-    if estimated_points(domain.axes) > _MOST_POINTS_AT_BUILD:
+    if estimated_points(domain.axes) > _MAX_POINTS_AT_BUILD:
         return False
     if not sizes or (check.extent is not ZERO and _always_fails(check, domain)):
         _run(check, domain, dict.fromkeys(sizes, _EXAMPLE_SIZE))
@@ -106,7 +106,7 @@ def _always_fails(check: Check, domain: Domain) -> bool:
     corners = [axis for axis in domain.axes if axis.data.name == "end"]
     if not running.issuperset(conjuncts(domain.guard)) or len(corners) != len(domain.axes):
         return False
-    for choice in itertools.product(*([(c, 0), (c, 1)] for c in corners[:_MOST_CORNER_AXES])):
+    for choice in itertools.product(*([(c, 0), (c, 1)] for c in corners[:_MAX_CORNER_AXES])):
         corner = domain
         for axis, end in choice:
             corner = corner.replace(axis, normal(Poly.of(end)))

@@ -14,8 +14,8 @@ _AVX512_FLAGS = frozenset(("avx512f", "avx512vl", "avx512dq", "avx512bw"))  # as
 class Target:
     """`cores` is the machine's count, never the thread count, which must not change a result.
 
-    Work is in instructions: below `least_vector_work` a nest keeps its plain loops, which compile
-    faster, and below `least_parallel_work` it runs on one thread.
+    Work is in instructions: below `min_vector_instructions` a nest keeps its plain loops, which
+    compile faster, and below `min_parallel_instructions` it runs on one thread.
     """
 
     vector_bytes: int
@@ -23,9 +23,9 @@ class Target:
     cores: int
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
-    least_vector_work: int = 2_000
-    least_parallel_work: int = 300_000
-    longest_reduction: int = 1024  # of a contraction, past which it is cut into blocks
+    min_vector_instructions: int = 2_000
+    min_parallel_instructions: int = 300_000
+    max_reduction_steps: int = 1024  # of a contraction, past which it is cut into blocks
 
     @property
     def has_masks(self) -> bool:

@@ -26,12 +26,12 @@ from lowering.ir.loops import (
 )
 from te.core import dtypes
 from te.core.nodes import TRUE, Node, reads_data, walk
-from te.core.primitives import PRIMITIVES, conjoin, conjuncts, disjoin
+from te.core.primitives import conjoin, conjuncts, disjoin, instructions_of
 from te.core.reductions import Reduction, accumulate
 from te.ir.accesses import path_guards
 from te.ir.stages import Write
 
-_LARGEST_EXPRESSION = 14  # operations, past which a part gets a name
+_MAX_UNNAMED_OPERATIONS = 14  # operations, past which a part gets a name
 _RING = ("add", "sub", "neg", "mul")
 
 
@@ -104,7 +104,7 @@ class NestBuilder:
             size = 1 + sum(sizes.get(arg, 0) for arg in node.args)
             address = node.op in _RING and node.dtype == dtypes.INDEX
             reused = self._uses[node] > 1 or node in hoisted or node.op == "rows"
-            if size > _LARGEST_EXPRESSION or (reused and not address):
+            if size > _MAX_UNNAMED_OPERATIONS or (reused and not address):
                 self._known.add(node)
                 lets.append(Let(node))
             else:
@@ -118,8 +118,8 @@ class NestBuilder:
         """Whether doing the work costs less than a branch that is often guessed wrong."""
         nodes = self._unknown([node for job in jobs for node in job.operands])
         has_loops = any(job.axes for job in jobs) or any(map(_is_loop, nodes))
-        steps = sum(PRIMITIVES[n.op].instructions if n.op in PRIMITIVES else 1 for n in nodes)
-        return not has_loops and steps <= _LARGEST_EXPRESSION
+        steps = sum(instructions_of(node.op) for node in nodes)
+        return not has_loops and steps <= _MAX_UNNAMED_OPERATIONS
 
     def _run(self, jobs: Sequence[_Job]) -> Body:
         shared = set.intersection(*(set(conjuncts(job.guard)) for job in jobs))

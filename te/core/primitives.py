@@ -115,6 +115,11 @@ _TABLE = (
 PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}
 
 
+def instructions_of(op: str) -> float:
+    """A load, a cast or a shuffle counts as one."""
+    return PRIMITIVES[op].instructions if op in PRIMITIVES else 1
+
+
 def apply(op: str, *args: Node) -> Node:
     """A primitive on operands of one dtype (after `select`'s condition)."""
     primitive = PRIMITIVES[op]

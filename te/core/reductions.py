@@ -10,7 +10,7 @@ from te.core.nodes import TRUE, Node, bound_variables, const, is_const, make, re
 from te.core.primitives import apply, cast, conjoin, rebuild
 
 COMBINE_WITH = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
-LONGEST_FLOAT32_SUM = 1024  # sequential additions before the error can pass 1e-5
+MAX_FLOAT32_SUM_STEPS = 1024  # sequential additions before the error can pass 1e-5
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def ordered(node: Node) -> Node:
         hi.data - lo.data if lo.op == hi.op == "const" else math.inf
         for lo, hi in (axis.args for axis in parts.axes)
     ]
-    if math.prod(lengths) > LONGEST_FLOAT32_SUM and node.dtype == "float32":
+    if math.prod(lengths) > MAX_FLOAT32_SUM_STEPS and node.dtype == "float32":
         return cast(parts._replace(values=(cast(parts.value, "float64"),)).node(), "float32")
     return parts._replace(fold=replace(parts.fold, fused=parts.value.op == "mul")).node()
 

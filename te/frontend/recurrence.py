@@ -34,7 +34,7 @@ from te.transforms.batching import add_axis
 from te.transforms.canonicalise import canonicalise_stage
 from te.transforms.inline import is_definition
 
-_MOST_TRACES = 4
+_MAX_TRACES = 4
 _TWO_AXES = "For a recurrence along two axes, put a scan in the body of te.iterate."
 
 
@@ -132,7 +132,7 @@ def _trace_until_settled(
             _, expr = trace("int64" if whole else "float64", True)
             start = start if expr.weak and not dtypes.is_float(expr.dtype) else expr
         dtype = start.stored_dtype
-    for _ in range(_MOST_TRACES):
+    for _ in range(_MAX_TRACES):
         result, expr = trace(dtype, False)
         if expr.stored_dtype == dtype or (expr.weak and dtypes.is_float(dtype)):
             break

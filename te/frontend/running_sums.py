@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from te.core.nodes import Node, load, loads, rewrite
 from te.core.primitives import apply, cast
-from te.core.reductions import LONGEST_FLOAT32_SUM
+from te.core.reductions import MAX_FLOAT32_SUM_STEPS
 from te.ir.stages import Clock, Write
 from te.ir.tensor import Tensor
 
@@ -21,7 +21,7 @@ def carried_wide(write: Write, clock: Clock, expand: Callable[[Node], Node]) -> 
     `expand` gives the value of the write in terms of the state's own earlier steps.
     """
     state, steps = write.tensor, clock.axis.args[1]
-    is_long = steps.op != "const" or steps.data > LONGEST_FLOAT32_SUM
+    is_long = steps.op != "const" or steps.data > MAX_FLOAT32_SUM_STEPS
     if state.dtype != "float16" and not (state.dtype == "float32" and is_long):
         return [write]
     total = state.like(f"{state.name}_total", "float64" if is_long else "float32")

@@ -18,7 +18,7 @@ from te.ir.size_guards import decide
 Scalar = bool | int | float | np.generic
 
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
-_LARGEST_UNROLLED_POWER = 4
+_MAX_UNROLLED_POWER = 4
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[..., Any]:
@@ -269,7 +269,7 @@ def _compare_across_signs(op: str, nodes: list[Node]) -> Node:
 
 
 def _fixed_power(base: Node, exponent: Node) -> Node:
-    if exponent.data not in range(1, _LARGEST_UNROLLED_POWER + 1):
+    if exponent.data not in range(1, _MAX_UNROLLED_POWER + 1):
         return const(1, base.dtype) if exponent.data == 0 else apply("power", base, exponent)
     square = apply("mul", base, base)
     return {1: base, 2: square, 3: apply("mul", square, base), 4: apply("mul", square, square)}[

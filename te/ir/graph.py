@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def attach(stages: Iterable[Stage]) -> list[Stage]:
-    """Run `stages`, in this order, after all that were sealed before. Their clocks must be new."""
+    """Run `stages`, in this order, after all those attached before. Their clocks must be new."""
     attached = []
     for stage in stages:
         position = (*(clock.serial for clock in stage.clocks), next_serial())
@@ -83,7 +83,7 @@ def stages_of(outputs: Iterable[Tensor], rules: bool = False) -> list[Stage]:
 
 
 def prune(stages: Sequence[Stage], outputs: Iterable[Tensor]) -> list[Stage]:
-    """`stages_of`, for stages that are not sealed."""
+    """`stages_of`, for stages that are not attached."""
     writers = writers_of(stages)
     live = reachable(outputs, lambda t: (u for s in writers.get(t, ()) for u in needed_by(s, t)))
     return _only_writing(stages, set(live))

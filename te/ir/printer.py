@@ -27,8 +27,8 @@ _PRECEDENCE = {
 }  # fmt: skip
 _LOGICAL = {"or": 1, "and": 2, "not": 3}
 _ASSIGNMENTS = {"set": "=", "sum": "+=", "prod": "*=", "max": "max=", "min": "min="}
-_LONGEST_INLINE = 160  # characters, past which a subexpression gets a name
-_SHORTEST_NAMED = 24  # characters, below which even a shared subexpression is written out
+_MAX_INLINE_CHARACTERS = 160  # characters, past which a subexpression gets a name
+_MIN_NAMED_CHARACTERS = 24  # characters, below which even a shared subexpression is written out
 
 Text = tuple[str, int]  # with the precedence of its outermost operator
 
@@ -69,8 +69,10 @@ class Printer:
         return text if precedence >= context else f"({text})"
 
     def _named(self, node: Node, text: Text) -> Text:
-        shared = self._uses[node] > 1 and len(text[0]) >= _SHORTEST_NAMED and node.op != "load"
-        if not node.args or (not shared and len(text[0]) <= _LONGEST_INLINE):
+        shared = (
+            self._uses[node] > 1 and len(text[0]) >= _MIN_NAMED_CHARACTERS and node.op != "load"
+        )
+        if not node.args or (not shared and len(text[0]) <= _MAX_INLINE_CHARACTERS):
             return text
         name = f"_{len(self.bindings) + 1}"
         self.bindings.append(f"{name} = {text[0]}")

@@ -12,22 +12,17 @@ from dataclasses import replace
 
 from te.core.nodes import (
     FALSE,
-    TRUE,
     Node,
     is_const,
-    load,
     rewrite,
-    substitute,
-    variable,
     walk,
 )
-from te.core.primitives import conjoin, rebuild, where
+from te.core.primitives import conjoin, rebuild
 from te.core.reductions import Reduction
-from te.index.domains import Domain, estimated_points, hull, tighten, used_axes
-from te.index.polynomial import Poly
-from te.index.simplify import assuming, in_range, normal, simplify, simplify_all
-from te.ir.stages import Clock, Nest, Stage, Write
-from te.ir.tensor import Tensor
+from te.index.domains import Domain, estimated_points, tighten, used_axes
+from te.index.simplify import assuming, simplify, simplify_all
+from te.ir.stages import Nest, Stage, Write
+from te.transforms.materialise import materialise
 
 
 def canonicalise(roots: Sequence[Node]) -> list[Node]:
@@ -88,35 +83,6 @@ def canonicalise_stage(stage: Stage) -> list[Stage]:
         )
         writes.append(replace(write, guard=guard, value=value, index=tuple(index)))
     return [*lifter.stages, nest.with_writes(writes)]
-
-
-def materialise(
-    values: Sequence[Node], names: Sequence[str], axes: Sequence[Node], clocks: tuple[Clock, ...]
-) -> tuple[Nest, list[Node]] | None:
-    """A nest that stores `values` for each point of `axes`, and the loads that read them back.
-
-    There is none if an axis has bounds that no shape can cover.
-    """
-    times = [clock.axis for clock in clocks]
-    boxes = [hull(axis, axis.free - {axis}) for axis in axes]
-    known = [box for box in boxes if box is not None]
-    if len(known) < len(boxes):
-        return None
-    extents = [normal(Poly.of(hi) - lo) for lo, hi in known]
-    if any(node.op in ("load", "reduce") for node in walk(extents)):
-        return None
-    fresh = [variable(axis.data.name, 0, n) for axis, n in zip(axes, extents, strict=True)]
-    moved = {a: normal(Poly.of(v) + lo) for a, v, (lo, _) in zip(axes, fresh, known, strict=True)}
-    inside = conjoin(in_range(moved[a], *substitute(a.args, moved)) for a in axes)
-    index = (*times, *(normal(Poly.of(a) - lo) for a, (lo, _) in zip(axes, known, strict=True)))
-    shape = [*(time.args[1] for time in times), *extents]
-    axis_names = [axis.data.name for axis in (*times, *axes)]
-    writes = []
-    for name, value in zip(names, canonicalise(substitute(values, moved)), strict=True):
-        tensor = Tensor(name, shape, value.dtype, axis_names)
-        body = value if inside is TRUE else where(inside, value)
-        writes.append(Write(tensor, tuple(fresh), (*times, *fresh), body))
-    return Nest(tuple(writes), clocks=clocks), [load(write.tensor, index) for write in writes]
 
 
 class _Lifter:

@@ -3,30 +3,34 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from te.core import dtypes
 from te.core.nodes import Node, reads_data, walk
-from te.core.primitives import PRIMITIVES
+from te.core.primitives import instructions_of
 from te.core.reductions import Reduction
 from te.index.domains import estimated, estimated_length
-from te.ir.stages import Write
+from te.ir.graph import writes_to
+from te.ir.stages import RoutineCall, Write
 from te.ir.tensor import Tensor
 
-EXPENSIVE = 10  # instructions, from which a value is better stored or shared than recomputed
-_GATHER = 8  # instructions for a load whose address comes from data
+_EXPENSIVE_INSTRUCTIONS = (
+    10  # instructions, from which a value is better stored or shared than recomputed
+)
+_GATHER_INSTRUCTIONS = 8  # instructions for a load whose address comes from data
 
 
 def instructions(node: Node) -> float:
     """Of the node alone. Arithmetic on indices is taken to vanish into addresses and bounds."""
     if node.op == "load":
-        return _GATHER if any(map(reads_data, node.args)) else 1
+        return _GATHER_INSTRUCTIONS if any(map(reads_data, node.args)) else 1
     if node.op == "const" or (node.dtype in ("int64", "bool") and not reads_data(node)):
         return 0
-    return PRIMITIVES[node.op].instructions if node.op in PRIMITIVES else 1
+    return instructions_of(node.op)
 
 
 def is_expensive(root: Node) -> bool:
     """Whether recomputing `root` costs clearly more than reading it would."""
     total, seen, stack = 0.0, {root}, [root]
-    while stack and total < EXPENSIVE:
+    while stack and total < _EXPENSIVE_INSTRUCTIONS:
         node = stack.pop()
         if node.op == "reduce":
             return True
@@ -34,7 +38,27 @@ def is_expensive(root: Node) -> bool:
         fresh = [arg for arg in node.args if arg not in seen and arg.op != "var"]
         seen.update(fresh)
         stack += fresh
-    return total >= EXPENSIVE
+    return total >= _EXPENSIVE_INSTRUCTIONS
+
+
+def is_worth_caching(node: Node) -> bool:
+    """Whether this one operation costs more than a store and a load within a tile."""
+    return dtypes.is_float(node.dtype) and instructions(node) >= _EXPENSIVE_INSTRUCTIONS
+
+
+def is_worth_sharing(node: Node) -> bool:
+    """Whether two nests gain by computing it together. That stores nothing, so a gather counts."""
+    return node.op == "reduce" or instructions(node) >= _GATHER_INSTRUCTIONS
+
+
+def takes_a_loop(tensor: Tensor) -> bool:
+    """Whether it is worth handing to another kernel. Others are made about as fast as fetched."""
+    writes = writes_to(tensor)
+    return (
+        any(stage.clocks or isinstance(stage, RoutineCall) for stage in tensor.stages)
+        or any(write.combine != "set" for write in writes)
+        or any(node.op == "reduce" for node in walk(n for write in writes for n in write.nodes()))
+    )
 
 
 def enclosing(axes: tuple[Node, ...], node: Node) -> tuple[Node, ...]:

@@ -8,16 +8,14 @@ from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import is_expensive
 from te.transforms.inline import inline, is_definition
-
-_MAX_VIEW_NODES = 64  # chains of views could otherwise grow without bound
-_MAX_VIEW_LOADS = 4
+from te.transforms.materialise import MAX_VIEW_LOADS, MAX_VIEW_NODES
 
 
 def is_view(write: Write) -> bool:
     """Whether each element is a function of its indices, or a copy that they choose."""
     nodes = walk([write.value], lambda node: node.op != "var")
     sources = sum(node.op == "load" for node in nodes)
-    if len(nodes) > _MAX_VIEW_NODES or sources > _MAX_VIEW_LOADS:
+    if len(nodes) > MAX_VIEW_NODES or sources > MAX_VIEW_LOADS:
         return False
     return all(map(_only_copies, nodes)) and (sources > 0 or not is_expensive(write.value))
 

@@ -14,11 +14,11 @@ from tests.programs import random_program
 
 # With these, small programs take the fused, threaded, packed and tiled paths.
 _NO_THRESHOLDS = {
-    "least_vector_work": 0,
-    "least_parallel_work": 0,
+    "min_vector_instructions": 0,
+    "min_parallel_instructions": 0,
     "l1_bytes": 1024,
     "l2_bytes": 8192,
-    "longest_reduction": 16,
+    "max_reduction_steps": 16,
 }
 EAGER = [Target(*machine, **_NO_THRESHOLDS) for machine in ((64, 32, 2), (32, 16, 3), (16, 16, 2))]
 PLAIN = None

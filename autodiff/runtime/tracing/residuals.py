@@ -18,12 +18,12 @@ from te.core.graphs import reachable
 from te.core.nodes import ONE, Node, loads, walk
 from te.ir.graph import sizes_of, sources_of, tensors_of, writes_to
 from te.ir.sizes import size_value
-from te.ir.stages import RoutineCall
 from te.ir.tensor import Tensor
+from te.transforms.heuristics import takes_a_loop
+from te.transforms.materialise import MAX_RESIDUAL_RATIO
 
-MOST_GROWTH = 4  # the elements of a saved tensor, over those of all inputs and outputs
 _SMALL_AND_LARGE = (8, 2**20)
-_MOST_SIZES_TRIED = 8
+_MAX_SIZES_TRIED = 8
 _KEEP_BITS = frozenset(("load", "const", "select", "max", "min", "neg", "abs", "exact"))
 
 
@@ -45,7 +45,7 @@ def worth_saving(
     for tensor in queue:
         if tensor in saved:
             continue
-        if tensor in forward and (_takes_a_loop(tensor) or (tensor in outputs and _rounds(tensor))):
+        if tensor in forward and (takes_a_loop(tensor) or (tensor in outputs and _rounds(tensor))):
             group = _with_compared(tensor)
             if all(map(fits, group)):
                 saved |= dict.fromkeys(group)
@@ -58,15 +58,6 @@ def worth_saving(
 
 def _nodes(tensor: Tensor) -> list[Node]:
     return walk(node for write in writes_to(tensor) for node in write.nodes())
-
-
-def _takes_a_loop(tensor: Tensor) -> bool:
-    """Whether an element takes a loop to compute. Others are made about as fast as fetched."""
-    return (
-        any(stage.clocks or isinstance(stage, RoutineCall) for stage in tensor.stages)
-        or any(write.combine != "set" for write in writes_to(tensor))
-        or any(node.op == "reduce" for node in _nodes(tensor))
-    )
 
 
 def _rounds(tensor: Tensor) -> bool:
@@ -89,7 +80,7 @@ def _with_compared(first: Tensor) -> list[Tensor]:
 
 def _elementwise_sources(tensor: Tensor) -> list[Tensor]:
     return reachable(
-        sources_of(tensor), lambda other: () if _takes_a_loop(other) else sources_of(other)
+        sources_of(tensor), lambda other: () if takes_a_loop(other) else sources_of(other)
     )
 
 
@@ -104,13 +95,13 @@ def _rounded_sources(tensors: Iterable[Tensor]) -> list[Tensor]:
 
 
 def _is_small(tensor: Tensor, given: Sequence[Tensor]) -> bool:
-    """Whether it is within MOST_GROWTH of `given`, whichever of its symbolic sizes are large."""
+    """Whether it is within MAX_RESIDUAL_RATIO of `given`, whichever sizes are large."""
     own, smallest = sizes_of([], [tensor]), dict.fromkeys(sizes_of([], given), _SMALL_AND_LARGE[0])
-    if len(own) > _MOST_SIZES_TRIED:
+    if len(own) > _MAX_SIZES_TRIED:
         return False
     for values in itertools.product(_SMALL_AND_LARGE, repeat=len(own)):
         sizes = smallest | dict(zip(own, values, strict=True))
-        if _elements(tensor, sizes) > MOST_GROWTH * sum(_elements(t, sizes) for t in given):
+        if _elements(tensor, sizes) > MAX_RESIDUAL_RATIO * sum(_elements(t, sizes) for t in given):
             return False
     return True
 

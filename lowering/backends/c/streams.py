@@ -23,20 +23,20 @@ Hints = dict[int, list[Place]]  # by the `id` of the loop in whose body they go
 _MAX_STREAMS_PER_LOOP = 4
 
 
-def overlapping(region: For, scratch: set[Tensor]) -> Hints:
-    blocks = [statement for statement in region.body if isinstance(statement, StageBody)]
+def overlapping(group: For, scratch: set[Tensor]) -> Hints:
+    blocks = [statement for statement in group.body if isinstance(statement, StageBody)]
     first_use: dict[Tensor, int] = {}
-    for position, block in enumerate(blocks if region.axis.data.role == "block" else ()):
+    for position, block in enumerate(blocks if group.axis.data.role == "tile" else ()):
         for tensor in tensors_in(block.body):
             if tensor not in scratch and is_large(tensor):
                 first_use.setdefault(tensor, position)
     for position, block in enumerate(blocks if first_use else ()):
         loops = [] if position in first_use.values() else descendants(block.body)
         for loop in (loop for loop in loops if isinstance(loop, For)):
-            if reads := _reads_beside_math(loop, region.axis, set(first_use)):
+            if reads := _reads_beside_math(loop, group.axis, set(first_use)):
                 alike = [t for t in first_use if t.extents == reads[0].data.extents]
                 hints = [
-                    (tensor, _start(read, region.axis, ahead=first_use[tensor] < position))
+                    (tensor, _start(read, group.axis, ahead=first_use[tensor] < position))
                     for tensor in alike[:_MAX_STREAMS_PER_LOOP]
                     for read in reads
                 ]

@@ -1,4 +1,4 @@
-"""Keep a block of an expensive value that several nests of a region compute.
+"""Keep a tile of an expensive value that several nests of a group compute.
 
 s[r] = sum(exp(x[r, k]) for k)                   e[r, k] = exp(x[r, k])
 y[r, j] = exp(x[r, j]) / s[r]       becomes      s[r] = sum(e[r, k] for k)
@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lowering.schedule.precision.blocked_sums import most_steps
-from lowering.schedule.stages.sibling_fusion import structural_hash
+from lowering.schedule.utils.structural_hash import structural_hash
+from lowering.schedule.utils.trip_counts import max_steps
 from te.core import dtypes
 from te.core.nodes import (
     ZERO,
@@ -29,7 +29,7 @@ from te.core.nodes import (
 from te.index.simplify import simplify
 from te.ir.stages import Nest, Write
 from te.ir.tensor import Tensor
-from te.transforms.heuristics import EXPENSIVE, estimated_size, instructions
+from te.transforms.heuristics import estimated_size, is_worth_caching
 
 
 class _Use(NamedTuple):
@@ -41,7 +41,7 @@ class _Use(NamedTuple):
 
 
 class ValueCache:
-    """`outer` are the loops over blocks. `tensors` are the new ones, of at most `room` bytes."""
+    """`outer` are the loops over tiles. `tensors` are the new ones, of at most `room` bytes."""
 
     def __init__(self, outer: Sequence[Node], room: int) -> None:
         self.tensors: list[Tensor] = []
@@ -49,11 +49,11 @@ class ValueCache:
         self._labels: dict[tuple[int, tuple[Node, ...]], Label] = {}
 
     def nests(self, nests: Sequence[Nest]) -> list[Nest]:
-        expensive = (filter(_is_expensive, walk(nest.nodes(), _is_open)) for nest in nests)
+        expensive = (filter(is_worth_caching, walk(nest.nodes(), _is_open)) for nest in nests)
         hashes = Counter(key for nodes in expensive for key in set(map(structural_hash, nodes)))
 
         def is_common(node: Node) -> bool:
-            return _is_expensive(node) and hashes[structural_hash(node)] > 1
+            return is_worth_caching(node) and hashes[structural_hash(node)] > 1
 
         uses = [{n: u for n in _found(nest, is_common) if (u := self._use(n))} for nest in nests]
         users = Counter(value for own in uses for value in {use.value for use in own.values()})
@@ -95,7 +95,7 @@ class ValueCache:
         return make("var", axis.args, axis.dtype, label)
 
     def _storing(self, value: Node, axes: tuple[Node, ...]) -> Nest | None:
-        shape = [const(most_steps(a)) if a.args[1].free else a.args[1] for a in axes]
+        shape = [const(max_steps(a)) if a.args[1].free else a.args[1] for a in axes]
         tensor = Tensor(value.op, shape, value.dtype)
         size = estimated_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype]
         if size > self._room:
@@ -103,10 +103,6 @@ class ValueCache:
         self._room -= size
         self.tensors.append(tensor)
         return Nest((Write(tensor, axes, axes, value),))
-
-
-def _is_expensive(node: Node) -> bool:
-    return node.dtype in ("float32", "float64") and instructions(node) >= EXPENSIVE
 
 
 def _is_open(node: Node) -> bool:

@@ -1,7 +1,7 @@
-"""Choose the size of a region's blocks, by a rough model of cycles.
+"""Choose the size of a group's tiles, by a rough model of cycles.
 
-Small blocks keep what stages hand each other in cache, and share out evenly among threads. Large
-ones reread less of what every block needs.
+Small tiles keep what stages hand each other in cache, and share out evenly among threads. Large
+ones reread less of what every tile needs.
 """
 
 import math
@@ -20,27 +20,41 @@ from te.index.polynomial import Poly
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import estimated_size, joint_evaluations, work
 
-_SIZES = sorted({m << e for m in (2, 3) for e in range(16)} | {1})
-_PLENTY, _TYPICAL = 1 << 24, 1 << 26  # instructions that a region of unknown size is taken to have
-_FEWEST = 1 / 64  # of its nominal size
-_FAR, _NEAR = 1 / 12, 1 / 48  # cycles for a byte from beyond the level 2 cache, and from it
-_FRESH = 1 / 4  # cycles for each byte of scratch, which may have to be mapped
-_CALL = 40  # cycles to enter a stage
-_LAUNCH = 4000  # cycles to start and stop the threads
-_PREFETCH = 1024  # bytes read before a stream runs at full speed
-_LATE = 0.1  # of a block, by which the last thread ends after the others
-_RAGGED = 1.03  # times the cost, where the last block is short
-_REUSE = 16  # reads of each element of two operands, from which a stage wants register tiles
-_TILE = 6  # rows of a block, with which such a stage runs at half speed
-_REVISITED = 1 / 8  # a scatter's target of unknown size is taken to be this small beside it
-_WIDENING = 0.5  # cycles to add an element of a block into a float64 total
-_UNHINTED = 2000  # cycles for the first rows of a scatter, which no prefetch has foreseen
-_UNSURE = 0.05  # more cost for each doubling of a large block, as there may be few rows
-_MOST_COPIES = 8  # of a tensor whose size is unknown
+_TILE_ROWS = sorted({m << e for m in (2, 3) for e in range(16)} | {1})
+_MIN_ASSUMED_INSTRUCTIONS, _TYPICAL_INSTRUCTIONS = (
+    1 << 24,
+    1 << 26,
+)  # instructions that a group of unknown size is taken to have
+_MIN_ASSUMED_FRACTION = 1 / 64  # of its estimated size
+_MEMORY_CYCLES_PER_BYTE, _L2_CYCLES_PER_BYTE = (
+    1 / 12,
+    1 / 48,
+)  # cycles for a byte from beyond the level 2 cache, and from it
+_SCRATCH_CYCLES_PER_BYTE = 1 / 4  # cycles for each byte of scratch, which may have to be mapped
+_STAGE_ENTRY_CYCLES = 40  # cycles to enter a stage
+_THREAD_LAUNCH_CYCLES = 4000  # cycles to start and stop the threads
+_STREAM_START_BYTES = 1024  # bytes read before a stream runs at full speed
+_LAST_THREAD_LAG_TILES = 0.1  # of a tile, by which the last thread ends after the others
+_RAGGED_COST_RATIO = 1.03  # times the cost, where the last tile is short
+_MIN_READS_FOR_REGISTER_TILES = (
+    16  # reads of each element of two operands, from which a stage wants register tiles
+)
+_HALF_SPEED_ROWS = 6  # rows of a tile, with which such a stage runs at half speed
+_SCATTER_TARGET_FRACTION = (
+    1 / 8
+)  # a scatter's target of unknown size is taken to be this small beside it
+_WIDENING_CYCLES_PER_ELEMENT = 0.5  # cycles to add an element of a tile into a float64 total
+_SCATTER_START_CYCLES = (
+    2000  # cycles for the first rows of a scatter, which no prefetch has foreseen
+)
+_COST_RATIO_PER_DOUBLING = (
+    0.05  # more cost for each doubling of a large tile, as there may be few rows
+)
+_MAX_COPIES = 8  # of a tensor whose size is unknown
 
 
 class Tiling(NamedTuple):
-    """`copies` of each summed tensor let blocks run in parallel."""
+    """`copies` of each summed tensor let tiles run in parallel."""
 
     cycles: float
     size: int
@@ -76,7 +90,10 @@ def summary(cut: TiledAxis) -> Summary:
         movers = [_movers(index) for _, index in cut.places]
         moves = {a: [a.data in labels for labels in movers] for a in loops}
         peers = [a for a in loops if a is not cut.axis and moves[a] == moves[cut.axis]]
-        reused = sum(touched.get(t, 0) >= _REUSE * estimated_size(t) for t in nest.reads)
+        reused = sum(
+            touched.get(t, 0) >= _MIN_READS_FOR_REGISTER_TILES * estimated_size(t)
+            for t in nest.reads
+        )
         room = math.inf if all(moves[cut.axis]) else max(estimated_points(peers), 1)
         tiled = room if reused > 1 else None
         _summaries[cut] = Summary(
@@ -98,7 +115,7 @@ class _Stream:
     touched: float = 0
     sliced: bool = True
     users: int = 0
-    passes: int = 1  # over it in each block, by the steps of a recurrence
+    passes: int = 1  # over it in each tile, by the steps of a recurrence
 
 
 def _streams(group: FusionGroup, scale: float) -> dict[Tensor, _Stream]:
@@ -125,14 +142,16 @@ def _is_fixed(tensor: Tensor) -> bool:
 
 
 class _Model:
-    """A region of unknown size is scaled to a typical amount of work."""
+    """A group of unknown size is scaled to a typical amount of work."""
 
     def __init__(self, group: FusionGroup, inner: Collection[Tensor], target: Target) -> None:
         self._inner, self._target = inner, target
         self._parts = [summary(cut) for cut in group.cuts]
         total = max(sum(part.work for part in self._parts), 1)
-        least = _FEWEST if group.extent.op == "const" else 1
-        typical = max(_PLENTY / total, min(_TYPICAL / total, 1), least)
+        least = _MIN_ASSUMED_FRACTION if group.extent.op == "const" else 1
+        typical = max(
+            _MIN_ASSUMED_INSTRUCTIONS / total, min(_TYPICAL_INSTRUCTIONS / total, 1), least
+        )
         self.scale = typical if any(part.symbolic for part in self._parts) else 1
         self.work = total * self.scale
         grown = self.scale if group.extent.op != "const" else 1
@@ -141,11 +160,14 @@ class _Model:
         writes = (write for cut in group.cuts for write in cut.nest.writes)
         scattered = {write.tensor for write in writes if any(map(reads_data, write.index))}
         self.summed_bytes = sum(
-            streams[t].size * (_REVISITED if t in scattered and not _is_fixed(t) else 1)
+            streams[t].size
+            * (_SCATTER_TARGET_FRACTION if t in scattered and not _is_fixed(t) else 1)
             for t in group.summed
         )
         dense = (t for t in group.summed if t not in scattered and group.extent.op != "const")
-        self._per_block = _WIDENING * sum(map(estimated_size, dense)) + _UNHINTED * bool(scattered)
+        self._per_tile = _WIDENING_CYCLES_PER_ELEMENT * sum(
+            map(estimated_size, dense)
+        ) + _SCATTER_START_CYCLES * bool(scattered)
         self._sliced = {tensor: s for tensor, s in streams.items() if s.sliced}
         self._shared = [s for s in streams.values() if not s.sliced]
         self._resident = sum(min(s.size, s.touched) for s in self._shared)
@@ -154,57 +176,64 @@ class _Model:
             s.innermost and s.size >= self._bytes / 16 for s in self._sliced.values()
         )
 
-    def _computing(self, size: int, blocks: int) -> float:
+    def _computing(self, size: int, tiles: int) -> float:
         lanes = self._target.vector_bytes // 4
         issued = sum(
-            part.work if part.peers is None else part.work / 3 * (1 + _TILE / (size * part.peers))
+            part.work
+            if part.peers is None
+            else part.work / 3 * (1 + _HALF_SPEED_ROWS / (size * part.peers))
             for part in self._parts
         )  # a register tile leaves one instruction in three
         idle = lanes * math.ceil(size / lanes) / size if self._across else 1
-        calls = blocks * sum(_CALL * part.steps for part in self._parts)
+        calls = tiles * sum(_STAGE_ENTRY_CYCLES * part.steps for part in self._parts)
         return issued * self.scale * idle / (2 * lanes) + calls
 
     def serial_cycles(self, size: int) -> float:
         l1, l2 = self._target.l1_bytes, self._target.l2_bytes
-        blocks, footprint = math.ceil(self.rows / size), self._bytes * size / self.rows
+        tiles, footprint = math.ceil(self.rows / size), self._bytes * size / self.rows
         crowding = (footprint + min(self._resident, l2 / 2)) / l2
         missing = min(max((crowding - 0.35) / 0.9, 0), 1)
-        cycles = self._computing(size, blocks)
+        cycles = self._computing(size, tiles)
         for tensor, stream in self._sliced.items():
             cold, amount = tensor not in self._inner, min(stream.size, stream.touched)
-            far = (cold + missing * (stream.users - cold)) * (1 + _PREFETCH / (stream.step * size))
+            far = (cold + missing * (stream.users - cold)) * (
+                1 + _STREAM_START_BYTES / (stream.step * size)
+            )
             near = stream.users * min(footprint / l1, 1)
-            faults = _FRESH * size / self.rows * (not cold)
-            cycles += amount * (far * _FAR + near * _NEAR + faults)
-        rate = _NEAR if self._resident <= l2 / 2 else _FAR
-        cycles += rate * sum(min(s.size * s.passes * blocks, s.touched) for s in self._shared)
-        cycles += blocks * self._per_block
-        return cycles * (_RAGGED if self.rows % size else 1)
+            faults = _SCRATCH_CYCLES_PER_BYTE * size / self.rows * (not cold)
+            cycles += amount * (far * _MEMORY_CYCLES_PER_BYTE + near * _L2_CYCLES_PER_BYTE + faults)
+        rate = _L2_CYCLES_PER_BYTE if self._resident <= l2 / 2 else _MEMORY_CYCLES_PER_BYTE
+        cycles += rate * sum(min(s.size * s.passes * tiles, s.touched) for s in self._shared)
+        cycles += tiles * self._per_tile
+        return cycles * (_RAGGED_COST_RATIO if self.rows % size else 1)
 
 
 def best_tiling(group: FusionGroup, inner: Collection[Tensor], target: Target) -> Tiling:
-    """`inner` are the tensors that nothing outside the region needs."""
+    """`inner` are the tensors that nothing outside the group needs."""
     model, cores = _Model(group, inner, target), target.cores
-    rows, threaded = model.rows, cores > 1 and model.work >= target.least_parallel_work
+    rows, threaded = model.rows, cores > 1 and model.work >= target.min_parallel_instructions
     known = all(map(_is_fixed, group.summed))
-    counts = [cores, 2 * cores, 4 * cores] if known else [min(cores, _MOST_COPIES)]
+    counts = [cores, 2 * cores, 4 * cores] if known else [min(cores, _MAX_COPIES)]
     options = []
     even_share = [math.ceil(rows / cores)] if group.extent.op == "const" else []
-    for size in {*(size for size in _SIZES if size < rows), rows, *even_share}:
-        cycles, blocks = model.serial_cycles(size), math.ceil(rows / size)
+    for size in {*(size for size in _TILE_ROWS if size < rows), rows, *even_share}:
+        cycles, tiles = model.serial_cycles(size), math.ceil(rows / size)
         options.append(Tiling(cycles / model.scale, size))
-        for copies in {min(count, blocks) for count in counts} if group.summed else {blocks}:
+        for copies in {min(count, tiles) for count in counts} if group.summed else {tiles}:
             if threaded and copies > 1:
-                turns = math.ceil(copies / cores) + _LATE
-                share = min(turns * math.ceil(blocks / copies) * size / rows, 1)
-                extra = 3 * copies * model.summed_bytes * _FAR / cores + _LAUNCH
+                turns = math.ceil(copies / cores) + _LAST_THREAD_LAG_TILES
+                share = min(turns * math.ceil(tiles / copies) * size / rows, 1)
+                extra = (
+                    3 * copies * model.summed_bytes * _MEMORY_CYCLES_PER_BYTE / cores
+                    + _THREAD_LAUNCH_CYCLES
+                )
                 options.append(Tiling((cycles * share + extra) / model.scale, size, True, copies))
 
     def rank(option: Tiling) -> tuple[bool, float, Tiling]:
-        excess = model.work * option.size / rows / max(target.least_parallel_work, 1)
+        excess = model.work * option.size / rows / max(target.min_parallel_instructions, 1)
         doublings = math.log2(min(max(excess, 1), option.size))
-        unsure = _UNSURE * doublings * (group.extent.op != "const")
-        eager = target.least_parallel_work == 0
+        unsure = _COST_RATIO_PER_DOUBLING * doublings * (group.extent.op != "const")
+        eager = target.min_parallel_instructions == 0
         return eager and not option.parallel, option.cycles * (1 + unsure), option
 
     return min(options, key=rank)

@@ -1,6 +1,6 @@
-"""Group stages into regions that run block by block, in cache and on several threads.
+"""Group stages into fusion groups that run tile by tile, in cache and on several threads.
 
-A region grows from the first stage that is left, along each of its axes in turn, and takes every
+A group grows from the first stage that is left, along each of its axes in turn, and takes every
 later stage that gains by it. The axis that saves the most wins.
 """
 
@@ -25,11 +25,13 @@ from te.index.domains import estimated, estimated_length, estimated_points, leng
 from te.ir.stages import Nest, RoutineCall, Stage
 from te.ir.tensor import Tensor
 
-_FARTHEST = 40  # units after the first of a region
-_MOST_STAGES = 32
-_ROUTINE_WORK = 64  # instructions for each element of a routine's operand
-_TOLERANCES = (1.02, 1.5)  # of a loss on one stage, which later ones may make up for
-_SLIGHT = 0.15  # of a region's cycles: so small a stage may double, lest it hold back others
+_FUSION_WINDOW_UNITS = 40  # units after the first of a group
+_MAX_GROUP_STAGES = 32
+_ROUTINE_INSTRUCTIONS_PER_ELEMENT = 64  # instructions for each element of a routine's operand
+_TOLERATED_COST_RATIOS = (1.02, 1.5)  # of a loss on one stage, which later ones may make up for
+_SMALL_STAGE_FRACTION = (
+    0.15  # of a group's cycles: so small a stage may double, lest it hold back others
+)
 
 
 @dataclass(eq=False)
@@ -89,17 +91,19 @@ class _Fuser:
         self._alone: dict[_Unit, float] = {}
         items: list[ScheduleNode] = []
         while waiting:
-            group, members = self._best_group(waiting[:_FARTHEST])
+            group, members = self._best_group(waiting[:_FUSION_WINDOW_UNITS])
             tiling = self._tiling(group, members) if group else None
             if group and tiling and (tiling.parallel or tiling.size < estimated(group.extent)):
                 fills = [fill for unit in members for fill in unit.fills]
-                blocks = TiledGroup(group, tiling, self._inner(group, members), fills)
+                tiles = TiledGroup(group, tiling, self._inner(group, members), fills)
                 parallel = self._is_worth_threads(group) if tiling.parallel else None
-                items += blocks.items(parallel, self._parallelise, self._target.l2_bytes // 4)
+                items += tiles.items(parallel, self._parallelise, self._target.l2_bytes // 4)
             else:
                 members = waiting[:1]
                 items += self._uncut(members[0])
-            waiting[:_FARTHEST] = [unit for unit in waiting[:_FARTHEST] if unit not in members]
+            waiting[:_FUSION_WINDOW_UNITS] = [
+                unit for unit in waiting[:_FUSION_WINDOW_UNITS] if unit not in members
+            ]
         return items
 
     def _uncut(self, unit: _Unit) -> list[ScheduleNode]:
@@ -119,7 +123,9 @@ class _Fuser:
         axis = max(call.axes, key=estimated_length, default=None)
         if axis is None or self._target.cores == 1:
             return call
-        enough = self._is_enough([(_ROUTINE_WORK, call.operands[0].data.extents)])
+        enough = self._is_enough(
+            [(_ROUTINE_INSTRUCTIONS_PER_ELEMENT, call.operands[0].data.extents)]
+        )
         rest = replace(call, axes=tuple(other for other in call.axes if other is not axis))
         return call if enough is FALSE else Loop(axis, (rest,), parallel=enough)
 
@@ -131,7 +137,7 @@ class _Fuser:
             total = apply(
                 "add", total, reduce(partial(apply, "mul"), factors, const(each, "float64"))
             )
-        return apply("le", const(self._target.least_parallel_work, "float64"), total)
+        return apply("le", const(self._target.min_parallel_instructions, "float64"), total)
 
     def _inner(self, group: FusionGroup, members: Sequence[_Unit]) -> list[Tensor]:
         uses = Counter(tensor for unit in members for tensor in unit.tensors)
@@ -161,14 +167,14 @@ class _Fuser:
 
     def _is_small(self, unit: _Unit) -> bool:
         parts = [summary(cuts[0]) for cuts in unit.options if cuts]
-        little = sum(part.work for part in parts) < self._target.least_parallel_work / 16
+        little = sum(part.work for part in parts) < self._target.min_parallel_instructions / 16
         return little and not any(part.symbolic for part in parts)
 
     def _best_group(self, units: Sequence[_Unit]) -> tuple[FusionGroup | None, list[_Unit]]:
         best: tuple[float, FusionGroup | None, list[_Unit]] = (-math.inf, None, [])
         if not self._is_small(units[0]):
             seeds = FusionGroup().extensions(units[0].options)
-            for seed, tolerance in itertools.product(seeds, _TOLERANCES):
+            for seed, tolerance in itertools.product(seeds, _TOLERATED_COST_RATIOS):
                 saving, group, members = self._grown(seed, units, tolerance)
                 if saving > best[0]:
                     best = saving, group, members
@@ -183,12 +189,12 @@ class _Fuser:
         for unit in units[1:]:
             options = []
             may_join = held.isdisjoint(unit.tensors) and not touched.isdisjoint(unit.tensors)
-            if may_join and len(group.cuts) < _MOST_STAGES:
+            if may_join and len(group.cuts) < _MAX_GROUP_STAGES:
                 wider = group.extensions(unit.options)
                 options = [(self._tiling(r, [*members, unit]).cycles, r) for r in wider]
             together, wider_group = min(options, key=lambda o: o[0], default=(math.inf, group))
             alone = self._cycles_alone(unit) if options else 0
-            if together <= max((cycles + alone) * tolerance, cycles * (1 + _SLIGHT)):
+            if together <= max((cycles + alone) * tolerance, cycles * (1 + _SMALL_STAGE_FRACTION)):
                 cycles, group = together, wider_group
                 members.append(unit)
                 touched |= unit.tensors
@@ -197,7 +203,7 @@ class _Fuser:
         return sum(map(self._cycles_alone, members)) - cycles, group, members
 
     def _is_worth_threads(self, group: FusionGroup) -> Node:
-        """The condition, in the sizes, under which the region has enough work."""
+        """The condition, in the sizes, under which the group has enough work."""
         if not any(summary(cut).symbolic for cut in group.cuts):
             return TRUE
         parts = []

@@ -1,6 +1,6 @@
-"""Which stages can run together block by block, and along which axis of each.
+"""Which stages can run together tile by tile, and along which axis of each.
 
-Blocks must be independent: a tensor that the region writes is either owned, a slice to each block,
+Tiles must be independent: a tensor that the group writes is either owned, a slice to each tile,
 or only accumulated into, and then not read.
 """
 
@@ -17,7 +17,7 @@ from te.index.polynomial import Poly
 from te.ir.stages import Nest, Place, Stage, Write
 from te.ir.tensor import Tensor
 
-_MOST_OVERHANG = 8  # by which the axes of stages in one region may differ in length
+_MAX_OVERHANG_STEPS = 8  # by which the axes of stages in one group may differ in length
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +45,10 @@ class TiledAxis:
         return found
 
     def owns(self, tensor: Tensor, d: int) -> bool:
-        """Whether the axis is the tensor's index there, counted from the start of any block."""
+        """Whether the axis is the tensor's index there, counted from the start of any tile."""
         starts = (Poly.of(index[d]) - self.axis for t, index in self.places if t is tensor)
         parts = (monomial for start in starts for monomial in start.terms)
-        return all(m and all(a.op == "var" and a.data.role == "block" for a in m) for m in parts)
+        return all(m and all(a.op == "var" and a.data.role == "tile" for a in m) for m in parts)
 
 
 def cuts_of(stage: Stage) -> list[TiledAxis]:
@@ -71,7 +71,7 @@ def _covers_its_tensor(write: Write) -> bool:
 
 @dataclass(frozen=True)
 class FusionGroup:
-    """`owned` has the dimension that is sliced, and `summed` how the blocks' parts combine."""
+    """`owned` has the dimension that is sliced, and `summed` how the tiles' parts combine."""
 
     cuts: tuple[TiledAxis, ...] = ()
     extent: Node = ZERO
@@ -79,11 +79,13 @@ class FusionGroup:
     summed: dict[Tensor, str] = field(default_factory=dict)
 
     def spans(self, extent: Node) -> Node | None:
-        """The extent of the region with a stage of this one, if they are close enough."""
+        """The extent of the group with a stage of this one, if they are close enough."""
         overhang = (Poly.of(extent) - self.extent).constant
-        if not self.cuts or (overhang is not None and 0 <= overhang <= _MOST_OVERHANG):
+        if not self.cuts or (overhang is not None and 0 <= overhang <= _MAX_OVERHANG_STEPS):
             return extent
-        return self.extent if overhang is not None and -_MOST_OVERHANG <= overhang < 0 else None
+        return (
+            self.extent if overhang is not None and -_MAX_OVERHANG_STEPS <= overhang < 0 else None
+        )
 
     def plus(self, cut: TiledAxis) -> FusionGroup | None:
         extent, owned, summed = self.spans(cut.axis.args[1]), dict(self.owned), dict(self.summed)
@@ -110,7 +112,7 @@ class FusionGroup:
         return FusionGroup(cuts, extent, owned, summed)
 
     def affinity(self, cut: TiledAxis) -> int:
-        """How many tensors the cut moves along in step with the region."""
+        """How many tensors the cut moves along in step with the group."""
         return sum(
             d is not None and any(other.along.get(tensor) == d for other in self.cuts)
             for tensor, d in cut.along.items()

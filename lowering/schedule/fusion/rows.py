@@ -2,7 +2,7 @@
 
     for t: s[i, t] = s[i, t - 1] + x[i, t]   for i < 2048
 becomes
-    for block: for t: s[4*block + i, t] = ...   for i < 4
+    for tile: for t: s[4*tile + i, t] = ...   for i < 4
 
 Each step would otherwise touch a cache line of every row. A few rows hide each other's latency.
 """
@@ -13,15 +13,15 @@ from dataclasses import replace
 from lowering.ir.schedule_tree import Loop, ScheduleNode
 from lowering.schedule.context import Context
 from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
-from lowering.schedule.precision.blocked_sums import most_steps
-from lowering.schedule.utils.loop_transforms import drop_unit_loops, in_block
+from lowering.schedule.utils.loop_transforms import drop_unit_loops, in_tile
+from lowering.schedule.utils.trip_counts import max_steps
 from te.core.nodes import ZERO, variable
 from te.index.polynomial import Poly
 from te.index.simplify import ceil_quotient, normal, simplify
 from te.ir.stages import Nest
 from te.transforms.inline import has_reduction
 
-_ROWS = 4
+_INTERLEAVED_ROWS = 4
 
 
 def interchange_rows(items: Sequence[ScheduleNode], context: Context) -> list[ScheduleNode]:
@@ -56,13 +56,13 @@ def _by_rows(loop: Loop, nests: Sequence[Nest]) -> Loop:
     ]
     group = next((r for r in FusionGroup().extensions(options) if not r.summed), None)
     last = all(len(nest.shared_loops) == 1 for nest in nests)
-    if group is None or (last and most_steps(group.cuts[0].axis) <= _ROWS):
+    if group is None or (last and max_steps(group.cuts[0].axis) <= _INTERLEAVED_ROWS):
         return loop
-    size = _ROWS if last else 1
-    block = simplify(variable("rows", 0, normal(ceil_quotient(group.extent, size)), "block"))
-    body = [in_block(cut.nest, cut.axis, Poly.of(block) * size, size) for cut in group.cuts]
+    size = _INTERLEAVED_ROWS if last else 1
+    tile = simplify(variable("rows", 0, normal(ceil_quotient(group.extent, size)), "tile"))
+    body = [in_tile(cut.nest, cut.axis, Poly.of(tile) * size, size) for cut in group.cuts]
     inner = replace(loop, body=tuple(body))
     shrunk = sum(len(nest.shared_loops) for nest in body) < sum(
         len(nest.shared_loops) for nest in nests
     )
-    return Loop(block, (_by_rows(inner, body) if shrunk else inner,))
+    return Loop(tile, (_by_rows(inner, body) if shrunk else inner,))

@@ -21,7 +21,7 @@ from lowering.schedule.nest.split_reductions import split_reduction
 from lowering.schedule.nest.unswitch import unswitch_guards
 from lowering.schedule.nest.vectorise import Vectoriser
 from lowering.schedule.precision.blocked_sums import block_long_sums
-from lowering.schedule.search.features import NestFeatures, typical_steps
+from lowering.schedule.search.features import NestFeatures
 from lowering.schedule.search.plan import Pattern
 from lowering.schedule.search.search import best_plan
 from lowering.schedule.utils.loop_transforms import (
@@ -32,6 +32,7 @@ from lowering.schedule.utils.loop_transforms import (
     unroll_small_loops,
 )
 from lowering.schedule.utils.reduction_forms import accumulate_in_registers
+from lowering.schedule.utils.trip_counts import typical_steps
 from lowering.target import Target
 from te.core.nodes import walk
 from te.ir.printer import stage_lines
@@ -235,7 +236,7 @@ class _NestScheduler:
         features = NestFeatures(nest)
         points = max(map(features.points, features.paths)) * self._runs()
         size = sum(features.arithmetic.values()) + len(features.accesses)
-        is_small = points * size < self._target.least_vector_work and all(features.fixed)
+        is_small = points * size < self._target.min_vector_instructions and all(features.fixed)
         if is_small or not features.axes:
             return None
         windows = self._windows(nest, features) if pack else {}

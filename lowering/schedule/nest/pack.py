@@ -31,7 +31,7 @@ from te.index.simplify import (
 from te.ir.stages import Nest, Place, Write
 from te.ir.tensor import Tensor
 
-_LONGEST_BLOCK = 1 << 12
+_MAX_TILE_STEPS = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _constant_bound(index: Node, upper: bool) -> int | None:
     bound = extreme(index, index.free, upper)
     value = None if bound is None else value_range(bound)[upper]
     exact = bound is not None and bound.op == "const"
-    return value if exact or (value is not None and abs(value) <= _LONGEST_BLOCK) else None
+    return value if exact or (value is not None and abs(value) <= _MAX_TILE_STEPS) else None
 
 
 def _outer_part(index: Poly, outer: Sequence[Node]) -> Poly:

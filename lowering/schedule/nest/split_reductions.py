@@ -8,9 +8,9 @@ y[i, j] = sum(a[i, k] * b[k, j] for k)      becomes      y[i, j] = 0
 import math
 
 from lowering.ir.schedule_tree import Loop
-from lowering.schedule.precision.blocked_sums import most_steps
 from lowering.schedule.utils.loop_transforms import on_axis
 from lowering.schedule.utils.reduction_forms import accumulating
+from lowering.schedule.utils.trip_counts import max_steps
 from lowering.target import Target
 from te.core.nodes import reads_data, variable
 from te.core.reductions import identity
@@ -19,7 +19,7 @@ from te.index.polynomial import Poly
 from te.index.simplify import ceil_quotient, minimum, normal, simplify
 from te.ir.stages import Nest, Write
 
-_LEAST_REUSE = 16
+_MIN_READS_PER_ELEMENT = 16
 
 
 def split_reduction(nest: Nest, target: Target) -> tuple[list[Nest], Loop] | None:
@@ -37,18 +37,21 @@ def split_reduction(nest: Nest, target: Target) -> tuple[list[Nest], Loop] | Non
     summed = [axis for axis in write.axes if axis not in moving]
     operands = [node for node in nest.loads if not node.free.isdisjoint(summed)]
     reuses = [estimated_points([a for a in kept if a not in node.free]) for node in operands]
-    steps = [most_steps(axis) for axis in summed]
-    if min(reuses, default=0) < _LEAST_REUSE or math.prod(steps) <= 2 * target.longest_reduction:
+    steps = [max_steps(axis) for axis in summed]
+    if (
+        min(reuses, default=0) < _MIN_READS_PER_ELEMENT
+        or math.prod(steps) <= 2 * target.max_reduction_steps
+    ):
         return None
     cut = next(
-        k for k in range(len(steps)) if math.prod(steps[k + 1 :]) <= target.longest_reduction
+        k for k in range(len(steps)) if math.prod(steps[k + 1 :]) <= target.max_reduction_steps
     )
     outer = summed[: cut + 1]
     if any(
         not a.free.isdisjoint(set(write.axes) - {a}) or any(map(reads_data, a.args)) for a in outer
     ):
         return None
-    size = target.longest_reduction // math.prod(steps[cut + 1 :])
+    size = target.max_reduction_steps // math.prod(steps[cut + 1 :])
     axis, count = outer[-1], Poly.of(length(outer[-1]))
     block = simplify(variable(f"{axis.data.name}_block", 0, normal(ceil_quotient(count, size))))
     step = variable(axis.data.name, 0, minimum(size, count - Poly.of(block) * size))

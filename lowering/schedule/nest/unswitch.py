@@ -11,14 +11,13 @@ import math
 
 from lowering.ir.loops import folds_lanes, lane_of
 from lowering.ir.variables import nesting
-from lowering.schedule.search.features import typical_steps
+from lowering.schedule.search.plan import MIN_UNGUARDED_STEPS
 from lowering.schedule.utils.reduction_forms import split_guard
+from lowering.schedule.utils.trip_counts import typical_steps
 from te.core.nodes import Node, rewrite, walk, with_args
 from te.core.primitives import apply, conjuncts
 from te.core.reductions import Reduction
 from te.ir.stages import Nest
-
-FEWEST_UNGUARDED_STEPS = 8  # that repay a second total
 
 
 def unswitch_guards(nest: Nest) -> Nest:
@@ -46,7 +45,7 @@ def _regrouped(parts: Reduction, branches: set[Node]) -> Node:
     tested = {var for test in tests if test not in branches for var in test.free}
     depth = max((k + 1 for k, axis in enumerate(parts.axes) if axis in tested), default=0)
     outer, inner = parts.axes[:depth], parts.axes[depth:]
-    if not tested or math.prod(map(typical_steps, inner)) < FEWEST_UNGUARDED_STEPS:
+    if not tested or math.prod(map(typical_steps, inner)) < MIN_UNGUARDED_STEPS:
         return parts.node()
     inside, outside = split_guard(parts.guard, inner)
     subtotal = parts._replace(axes=inner, guard=inside).node()

@@ -16,7 +16,7 @@ from lowering.ir.loops import lane_of, lane_variable
 from lowering.ir.variables import nesting
 from lowering.schedule.search.plan import NestPlan
 from lowering.schedule.utils.peeling import (
-    WIDEST_WINDOW,
+    MAX_BOXED_WINDOW_STEPS,
     Piece,
     interior_and_borders,
     loosened,
@@ -71,7 +71,7 @@ class Vectoriser:
 
     def _split(self, domain: Domain, label: Label, lanes: int, masked: bool) -> list[Domain]:
         axis = next(axis for axis in domain.axes if axis.data is label)
-        boxed, copies = loosened(domain, axis, WIDEST_WINDOW), []
+        boxed, copies = loosened(domain, axis, MAX_BOXED_WINDOW_STEPS), []
         for piece in self._pieces_of(axis, lanes, masked):
             place = variable("place", 0, piece.copies * lanes)
             source = boxed if piece.copies * lanes > 1 else domain

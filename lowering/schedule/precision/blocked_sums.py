@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from lowering.ir.loops import folds_lanes
 from lowering.ir.variables import nesting
+from lowering.schedule.utils.trip_counts import max_steps
 from te.core.nodes import (
     ZERO,
     Label,
@@ -21,34 +22,25 @@ from te.core.nodes import (
     with_args,
 )
 from te.core.primitives import cast
-from te.core.reductions import LONGEST_FLOAT32_SUM, SUM, Reduction, reduce_over
+from te.core.reductions import MAX_FLOAT32_SUM_STEPS, SUM, Reduction, reduce_over
 from te.index.domains import Domain, length
 from te.index.polynomial import Poly
-from te.index.ranges import value_range
-from te.index.simplify import ceil_quotient, minimum, normal, operands
+from te.index.simplify import ceil_quotient, minimum, normal
 from te.ir.stages import Nest
 
-_RUN = 256  # additions in float32 between two in float64
-
-
-def most_steps(axis: Node) -> int:
-    """A bound on the length of a loop."""
-    pairs = [
-        (lo, hi) for lo in operands("max", axis.args[0]) for hi in operands("min", axis.args[1])
-    ]
-    return max(min(value_range(normal(Poly.of(hi) - lo))[1] for lo, hi in pairs), 0)
+_FLOAT32_RUN_STEPS = 256  # additions in float32 between two in float64
 
 
 def _is_long_sum(node: Node) -> bool:
     if node.op != "reduce" or node.data != SUM or node.dtype != "float32" or folds_lanes(node):
         return False
-    return math.prod(map(most_steps, Reduction.of(node).axes)) > LONGEST_FLOAT32_SUM
+    return math.prod(map(max_steps, Reduction.of(node).axes)) > MAX_FLOAT32_SUM_STEPS
 
 
 def _first_short(axes: Sequence[Node]) -> int:
     """The position from which the axes are no longer than a run."""
-    steps = [most_steps(axis) for axis in axes]
-    return next(p for p in range(len(steps) + 1) if math.prod(steps[p:]) <= _RUN)
+    steps = [max_steps(axis) for axis in axes]
+    return next(p for p in range(len(steps) + 1) if math.prod(steps[p:]) <= _FLOAT32_RUN_STEPS)
 
 
 def block_long_sums(nest: Nest) -> Nest:
@@ -57,7 +49,10 @@ def block_long_sums(nest: Nest) -> Nest:
     for node in filter(_is_long_sum, walk(nest.nodes())):
         axes = Reduction.of(node).axes
         short = _first_short(axes)
-        label, run = axes[short - 1].data, _RUN // math.prod(map(most_steps, axes[short:]))
+        label, run = (
+            axes[short - 1].data,
+            _FLOAT32_RUN_STEPS // math.prod(map(max_steps, axes[short:])),
+        )
         if run > 1 and label not in runs:
             runs[label] = run, Label(f"{label.name}_run"), replace(label, serial=next_serial())
 

@@ -9,12 +9,12 @@ tensor, counting them at the call is cheaper than summing in float64:
 import math
 from collections.abc import Sequence
 
-from lowering.schedule.precision.blocked_sums import most_steps
+from lowering.schedule.utils.trip_counts import max_steps
 from lowering.target import Target
 from te.core import dtypes
 from te.core.nodes import FALSE, ONE, TRUE, ZERO, Node, const, load, loads
 from te.core.primitives import apply, conjoin
-from te.core.reductions import LONGEST_FLOAT32_SUM, reduce_over
+from te.core.reductions import MAX_FLOAT32_SUM_STEPS, reduce_over
 from te.index.domains import estimated_points, used_axes
 from te.index.polynomial import Poly
 from te.index.simplify import in_range
@@ -40,20 +40,20 @@ class Crowding:
             atoms = Poly.of(at).atoms()
             if all(atom.op in ("var", "size") or atom.free.issubset(outer) for atom in atoms):
                 moving = [axis for axis in axes if axis in atoms]
-                tiles = [axis for axis in moving if axis.data.role == "block"]
-                longest = sorted((a for a in moving if a not in tiles), key=most_steps)[-1:]
+                tiles = [axis for axis in moving if axis.data.role == "tile"]
+                longest = sorted((a for a in moving if a not in tiles), key=max_steps)[-1:]
                 axes = [axis for axis in axes if axis not in tiles + longest]
             else:
                 scattered.append(at)
-        if math.prod(map(most_steps, axes)) <= LONGEST_FLOAT32_SUM:
+        if math.prod(map(max_steps, axes)) <= MAX_FLOAT32_SUM_STEPS:
             return TRUE
         used = used_axes(outer + write.axes, scattered)
-        repeats = math.prod(most_steps(axis) for axis in axes if axis not in used)
-        if repeats > LONGEST_FLOAT32_SUM or not scattered:
+        repeats = math.prod(max_steps(axis) for axis in axes if axis not in used)
+        if repeats > MAX_FLOAT32_SUM_STEPS or not scattered:
             return FALSE
         if not self._is_worth_counting(write, scattered, used, outer):
             return FALSE
-        return apply("le", self._peak(write, used), const(LONGEST_FLOAT32_SUM // repeats))
+        return apply("le", self._peak(write, used), const(MAX_FLOAT32_SUM_STEPS // repeats))
 
     def nests_for(self, condition: Node) -> list[Nest]:
         return [nest for peak in loads([condition]) for nest in self._counting.get(peak, ())]

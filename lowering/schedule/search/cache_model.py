@@ -12,13 +12,13 @@ from lowering.schedule.search.features import AccessFeatures, Loops, NestFeature
 from lowering.schedule.search.plan import Pattern
 from lowering.target import LINE_BYTES, Target
 
-_FROM_L2, _FROM_AFAR = 2.0, 4.0  # cycles per line
-_UNFORESEEN = 0.5  # lines, for the start of each run that prefetching cannot follow
-_STREAMS = 16  # that it can follow
-_PAGE = 4096  # bytes, at which stride all lines compete for the same cache set
-_THRASHING = 3  # times the cost, for parts of lines that evict each other
-_L1_LINES, _WAYS = 512, 8
-_USABLE = 0.8  # of a cache
+_L2_CYCLES_PER_LINE, _MEMORY_CYCLES_PER_LINE = 2.0, 4.0  # cycles per line
+_UNPREFETCHED_LINES = 0.5  # lines, for the start of each run that prefetching cannot follow
+_PREFETCHED_STREAMS = 16  # that it can follow
+PAGE_BYTES = 4096  # bytes, at which stride all lines compete for the same cache set
+_THRASHING_COST_RATIO = 3  # times the cost, for parts of lines that evict each other
+_L1_LINES, _L1_WAYS = 512, 8
+_USABLE_CACHE_FRACTION = 0.8  # of a cache
 
 
 class Tiles(NamedTuple):
@@ -54,8 +54,11 @@ def waiting(
         )
     rooms = [sum(room for _, room in level) for level in levels[:-1]]
     cycles = 0.0
-    for capacity, rate in ((target.l1_bytes, _FROM_L2), (target.l2_bytes, _FROM_AFAR)):
-        fitting = sum(room <= _USABLE * capacity for room in rooms)
+    for capacity, rate in (
+        (target.l1_bytes, _L2_CYCLES_PER_LINE),
+        (target.l2_bytes, _MEMORY_CYCLES_PER_LINE),
+    ):
+        fitting = sum(room <= _USABLE_CACHE_FRACTION * capacity for room in rooms)
         outer = order[: len(order) - fitting]
         for access, (lines, _) in zip(accesses, levels[fitting], strict=True):
             path = features.paths[access.scope]
@@ -90,7 +93,7 @@ def _packed_footprint(
     lines = max(total / LINE_BYTES, 1)
     for slopes, extent, size in zip(access.slopes, extents, access.shape, strict=True):
         if len(slopes) > 1 and not vector.isdisjoint(slopes) and extent < size:
-            lines += total / (extent * access.item) * (1 + _UNFORESEEN)
+            lines += total / (extent * access.item) * (1 + _UNPREFETCHED_LINES)
     return lines, lines * LINE_BYTES
 
 
@@ -98,18 +101,18 @@ def _footprint(access: AccessFeatures, extents: list[int]) -> tuple[float, float
     """The lines that it touches, and the bytes of cache that they occupy."""
     run = stride = access.item
     rows = places = 1  # its runs, and the distinct offsets in a page at which they start
-    spacing = _PAGE
+    spacing = PAGE_BYTES
     for extent, size in zip(extents[::-1], access.shape[::-1], strict=True):
         if run == stride and rows == 1:
             run *= extent
         elif extent > 1:
-            step = min(stride & -stride, _PAGE)
-            rows, places = rows * extent, places * min(extent, _PAGE // step)
+            step = min(stride & -stride, PAGE_BYTES)
+            rows, places = rows * extent, places * min(extent, PAGE_BYTES // step)
             spacing = min(spacing, step)
         stride *= size
     lines = max(run / LINE_BYTES + 0.5, 1)
-    spacing = max(spacing, _PAGE // places) if rows > _WAYS * places else spacing
-    crowding = max(spacing / (lines * LINE_BYTES), 1) if rows > _WAYS else 1
-    each = lines + _UNFORESEEN * (rows > _STREAMS)
-    each *= _THRASHING if run < LINE_BYTES and rows * crowding > _L1_LINES else 1
+    spacing = max(spacing, PAGE_BYTES // places) if rows > _L1_WAYS * places else spacing
+    crowding = max(spacing / (lines * LINE_BYTES), 1) if rows > _L1_WAYS else 1
+    each = lines + _UNPREFETCHED_LINES * (rows > _PREFETCHED_STREAMS)
+    each *= _THRASHING_COST_RATIO if run < LINE_BYTES and rows * crowding > _L1_LINES else 1
     return rows * each, rows * lines * LINE_BYTES * crowding

@@ -3,39 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lowering.ir.variables import mentions
-from lowering.schedule.precision.blocked_sums import most_steps
 from lowering.schedule.search.plan import Pattern, pattern_of
 from lowering.schedule.utils.peeling import interior_of
 from lowering.schedule.utils.reduction_forms import is_strong_contraction
+from lowering.schedule.utils.trip_counts import typical_steps
 from te.core import dtypes
 from te.core.nodes import Label, Node, reads_data, walk
-from te.core.primitives import PRIMITIVES, apply
+from te.core.primitives import apply, instructions_of
 from te.core.reductions import Reduction
-from te.index.domains import estimated, estimated_length, has_data_bounds, hull, length
+from te.index.domains import estimated, has_data_bounds, hull, length
 from te.index.polynomial import Poly
 from te.ir.stages import Nest, Write
 from te.ir.tensor import Tensor
 
 Loops = frozenset[int]
 
-_LONGEST_KNOWN = 1 << 20  # steps; a greater bound on a symbolic loop is only the limit on sizes
-
-
-def typical_steps(axis: Node) -> int:
-    most = most_steps(axis)
-    bounded = most <= _LONGEST_KNOWN or all(node.op != "size" for node in walk(axis.args))
-    known = bounded and not any(map(reads_data, axis.args))
-    return max(most if known else estimated_length(axis), 1)
-
 
 class LoopScope(NamedTuple):
-    """The loops of the trunk, a reduction or a write, in `parent` as far as `anchor` needs."""
+    """The shared loops, or a reduction's or a write's, in `parent` as far as `anchor` needs."""
 
     parent: int | None
     anchor: Loops
@@ -93,7 +84,7 @@ class NestFeatures:
         self.axes: list[Node] = []
         self.scopes: list[LoopScope] = []
         self.paths: list[Loops] = []  # for each scope, all the loops that it may lie in
-        self.arithmetic: Counter[Arithmetic] = Counter()
+        self.arithmetic: dict[Arithmetic, float] = defaultdict(float)
         self.totals: list[Accumulator] = []
         self.sequential: set[int] = set()  # loops whose steps must stay in order
         self.uneven: set[int] = set()  # loops that bound an inner loop beyond any box
@@ -182,11 +173,9 @@ class NestFeatures:
             elif node.op == "reduce":
                 self._reduction(Reduction.of(node), scope, free, item)
             else:
-                kind, cost = (
-                    _kind(node),
-                    PRIMITIVES[node.op].instructions if node.op in PRIMITIVES else 1,
+                self.arithmetic[Arithmetic(scope, free, _kind(node), max(item, 4))] += (
+                    instructions_of(node.op)
                 )
-                self.arithmetic[Arithmetic(scope, free, kind, max(item, 4))] += cost  # type: ignore[assignment]
 
     def _reduction(self, parts: Reduction, scope: int, free: Loops, item: int) -> None:
         inner = self._open(scope, free, parts.axes)

@@ -7,27 +7,33 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lowering.schedule.nest.unswitch import FEWEST_UNGUARDED_STEPS
 from lowering.schedule.search.cache_model import Tiles, waiting
 from lowering.schedule.search.features import AccessFeatures, Loops, NestFeatures
-from lowering.schedule.search.plan import Pattern
+from lowering.schedule.search.plan import MIN_UNGUARDED_STEPS, Pattern
 from lowering.target import LINE_BYTES, Target
 
-_LATENCY = 4  # cycles from one addition into a total to the next
-_BUSY_LATENCY, _SPILLED_LATENCY = 5.5, 11  # the same with no port idle, and by way of memory
+_ADD_LATENCY_CYCLES = 4  # cycles from one addition into a total to the next
+_BUSY_LATENCY_CYCLES, _SPILLED_LATENCY_CYCLES = (
+    5.5,
+    11,
+)  # the same with no port idle, and by way of memory
 _PORTS = 2  # for arithmetic, and for loads
-_ISSUE = 5  # instructions per cycle
-_ENTRY = 6  # cycles to start a loop
-_FOLD = 10  # instructions to combine the lanes of a vector
-_MASK = 4  # instructions to make a mask from an index
-_SUBTOTAL = 4  # instructions to add a total to another under a mask
-_UNALIGNED = 1.5  # loads, for a vector that may straddle two lines
-_EXPOSED = 0.3  # of the time to issue instructions, which the busiest port does not hide
-_CODE = 3000  # instructions that double a plan's cost: long code is slow to compile
+_INSTRUCTIONS_PER_CYCLE = 5  # instructions per cycle
+_LOOP_ENTRY_CYCLES = 6  # cycles to start a loop
+_LANE_FOLD_INSTRUCTIONS = 10  # instructions to combine the lanes of a vector
+_MASK_INSTRUCTIONS = 4  # instructions to make a mask from an index
+_SUBTOTAL_INSTRUCTIONS = 4  # instructions to add a total to another under a mask
+_UNALIGNED_LOAD_RATIO = 1.5  # loads, for a vector that may straddle two lines
+_EXPOSED_ISSUE_FRACTION = (
+    0.3  # of the time to issue instructions, which the busiest port does not hide
+)
+_COST_DOUBLING_INSTRUCTIONS = (
+    3000  # instructions that double a plan's cost: long code is slow to compile
+)
 
 
 class Candidate(NamedTuple):
-    """A plan, in the sketch's numbers."""
+    """A plan, in the features' loop numbers."""
 
     order: tuple[int, ...]
     vector: Loops
@@ -153,7 +159,9 @@ class _Issue:
         for (scope, free, kind, item), amount in self._features.arithmetic.items():
             if kind != "address":
                 body, count, copies = self._place(scope, free)
-                masking = self._tests(free) * (0.5 if vector.isdisjoint(free) else _MASK / 2)
+                masking = self._tests(free) * (
+                    0.5 if vector.isdisjoint(free) else _MASK_INSTRUCTIONS / 2
+                )
                 each = self._registers(item, free) if kind == "value" else masking
                 body.arithmetic += count * amount * each
                 self._code += copies * amount
@@ -161,8 +169,8 @@ class _Issue:
             if loop in vector or unroll[loop] > 1:
                 free = frozenset((loop, inner))
                 body, count, copies = self._place(scope, free)
-                body.arithmetic += 2 * _MASK * count * self._tests(free)
-                self._code += 2 * _MASK * copies
+                body.arithmetic += 2 * _MASK_INSTRUCTIONS * count * self._tests(free)
+                self._code += 2 * _MASK_INSTRUCTIONS * copies
 
     def _count_totals(self) -> None:
         for scope, free, item, fused in self._features.totals:
@@ -172,7 +180,7 @@ class _Issue:
             body.totals += copies * registers
             body.arithmetic += count * registers * (not fused)
             outer, results, separate = self._place(parent or 0, anchor)
-            folds = _FOLD * (not self._candidate.vector.isdisjoint(loops))
+            folds = _LANE_FOLD_INSTRUCTIONS * (not self._candidate.vector.isdisjoint(loops))
             outer.arithmetic += results * (folds + copies / separate)
             self._code += copies + separate * folds
 
@@ -188,8 +196,8 @@ class _Issue:
             if scope == total.scope and any(k in vector or unroll[k] > 1 for k in free):
                 inner, steps, _ = self._place(scope, total.free)
                 outer, blends, _ = self._place(scope, free | features.scopes[scope].anchor)
-                apart, share = steps >= FEWEST_UNGUARDED_STEPS * blends, self._tests(free)
-                outer.arithmetic += share * (_SUBTOTAL * blends if apart else steps)
+                apart, share = steps >= MIN_UNGUARDED_STEPS * blends, self._tests(free)
+                outer.arithmetic += share * (_SUBTOTAL_INSTRUCTIONS * blends if apart else steps)
                 if share > 0.5 and not (apart and vector.isdisjoint(free)):
                     held = math.prod(unroll[k] for k in free)
                     masks[scope] = inner, max(held, masks.get(scope, (inner, 0))[1])
@@ -208,7 +216,7 @@ class _Issue:
                 inner, additions, _ = self._place(access.scope, path)
                 inner.arithmetic += additions * number * (not access.fused)
                 inner.totals += copies * number * (inner is not body)
-                arithmetic += _FOLD * bool(vector & path - access.free)
+                arithmetic += _LANE_FOLD_INSTRUCTIONS * bool(vector & path - access.free)
             body.loads += count * number * loads
             body.arithmetic += count * number * arithmetic
             body.stores += count * number * stores
@@ -224,7 +232,7 @@ class _Issue:
         packed = access.pattern in candidate.packed
         if loop is None or (packed and access.is_tiled_by(loop)):
             return reads * registers, reads * writes * registers, writes * registers
-        stride, each = 1 if packed else access.stride(loop), registers * _UNALIGNED
+        stride, each = 1 if packed else access.stride(loop), registers * _UNALIGNED_LOAD_RATIO
         if stride in (0, 1, -1):
             return reads * each, (stride == -1) + reads * writes * registers, writes * each
         zipped = any(
@@ -253,10 +261,14 @@ class _Issue:
             spare = 2 + 4 * (body.arithmetic > 4 * runs * max(body.totals, 1))
             spills = runs * max(body.totals + body.kept + spare - self._model.target.registers, 0)
             loads, stores = body.loads + 2 * spills, body.stores + spills * (body.totals > 0)
-            issued = (body.arithmetic + loads + stores + 2 * runs) / _ISSUE
+            issued = (body.arithmetic + loads + stores + 2 * runs) / _INSTRUCTIONS_PER_CYCLE
             ports = (body.arithmetic / _PORTS, loads / _PORTS, stores, issued)
-            busy = _BUSY_LATENCY if body.arithmetic >= _PORTS * _LATENCY * runs else _LATENCY
-            latency = (_SPILLED_LATENCY if spills else busy) * runs * (body.totals > 0)
-            cycles += max(*ports, latency) + _EXPOSED * issued
-            cycles += _ENTRY * runs / self.trips[loops[-1]] if loops else 0
-        return cycles * (1 + self._code * self._pieces / _CODE)
+            busy = (
+                _BUSY_LATENCY_CYCLES
+                if body.arithmetic >= _PORTS * _ADD_LATENCY_CYCLES * runs
+                else _ADD_LATENCY_CYCLES
+            )
+            latency = (_SPILLED_LATENCY_CYCLES if spills else busy) * runs * (body.totals > 0)
+            cycles += max(*ports, latency) + _EXPOSED_ISSUE_FRACTION * issued
+            cycles += _LOOP_ENTRY_CYCLES * runs / self.trips[loops[-1]] if loops else 0
+        return cycles * (1 + self._code * self._pieces / _COST_DOUBLING_INSTRUCTIONS)

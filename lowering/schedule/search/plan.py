@@ -51,3 +51,6 @@ class NestPlan:
 
     def width(self, label: Label) -> int:
         return self.unroll.get(label, 1) * (self.lanes if label in self.vector else 1)
+
+
+MIN_UNGUARDED_STEPS = 8  # that repay a second total

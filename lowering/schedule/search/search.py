@@ -15,17 +15,19 @@ from lowering.schedule.search.plan import NestPlan, Pattern
 from lowering.target import Target
 from te.core.nodes import reads_data
 
-_FACTORS = (1, 2, 3, 4, 6, 8, 12)
-_LARGEST_TILE = 30
-_MOST_VECTOR_CHOICES = 8
-_MOST_TILED_LOOPS = 5
-_STARTS, _TILES, _FINALISTS = 4, 12, 2
-_MOST_ROUNDS = 6
-_LEAST_REUSE = 48
+_UNROLL_FACTORS = (1, 2, 3, 4, 6, 8, 12)
+_MAX_TILE_REGISTERS = 30
+_MAX_VECTOR_LOOPS = 8
+_MAX_TILED_LOOPS = 5
+_STARTING_PLANS, _RANKED_TILES, _IMPROVED_PLANS = 4, 12, 2
+_MAX_ROUNDS = 6
+_MIN_READS_FOR_PACKING = 48
 _MAX_TOGGLED_TENSORS = 24  # more are packed all or none: weighing each takes quadratic time
-_GAIN = 0.98  # a change must bring the cost below this share, so that ties keep the simpler plan
-_CLEAR_GAIN = 0.94
-_QUICK = 30_000  # cycles, below which the first reasonable plan will do
+_GAIN_RATIO = (
+    0.98  # a change must bring the cost below this share, so that ties keep the simpler plan
+)
+_CLEAR_GAIN_RATIO = 0.94
+_MIN_SEARCHED_CYCLES = 30_000  # cycles, below which the first reasonable plan will do
 
 
 def lanes_for(features: NestFeatures, target: Target) -> int:
@@ -57,7 +59,7 @@ class _Search:
         loops = [k for k, steps in enumerate(features.steps) if steps > 1 and k not in barred]
         loops.sort(key=lambda k: (2 * features.steps[k] < self.model.lanes, -self._contiguity(k)))
         candidates, reaches = [], [scope.anchor.union(scope.loops) for scope in features.scopes]
-        for loop in loops[:_MOST_VECTOR_CHOICES]:
+        for loop in loops[:_MAX_VECTOR_LOOPS]:
             chosen = {loop}
             for other in loops:
                 if not any(other in reach and chosen & reach for reach in reaches):
@@ -84,7 +86,7 @@ class _Search:
         first = accesses[0]
         strided = any(first.stride(loop) not in (0, 1) for loop in vector)
         reuse = features.points(features.paths[first.scope]) / self._packing[pattern]
-        pays = strided or (first.combine is None and reuse >= _LEAST_REUSE)
+        pays = strided or (first.combine is None and reuse >= _MIN_READS_FOR_PACKING)
         return pays and all(slopes in ([], [1]) for slopes in moves)
 
     def _toggles(self, candidate: Candidate) -> Iterator[Callable[[Candidate], Candidate]]:
@@ -98,7 +100,7 @@ class _Search:
 
     def _toggled(self, candidate: Candidate) -> Candidate:
         for toggle in self._toggles(candidate):
-            if self.model.cycles(toggle(candidate)) < _GAIN * self.model.cycles(candidate):
+            if self.model.cycles(toggle(candidate)) < _GAIN_RATIO * self.model.cycles(candidate):
                 candidate = toggle(candidate)
         return candidate
 
@@ -133,7 +135,7 @@ class _Search:
         ]
         square = [lanes] if vector and loop not in vector and 2 * steps > lanes else []
         return sorted(
-            {*(n for n in _FACTORS if n <= steps), *(n for n in even if n <= steps), *square}
+            {*(n for n in _UNROLL_FACTORS if n <= steps), *(n for n in even if n <= steps), *square}
         )
 
     def _tiled_loops(self, vector: Loops) -> list[int]:
@@ -154,13 +156,13 @@ class _Search:
         loops = list(filter(gains, sorted(features.paths[self._deepest], reverse=True)))
         if features.totals and set(loops).intersection(shared_loops) <= vector:
             loops += [loop for loop in shared_loops if loop not in vector][-1:]
-        return loops[:_MOST_TILED_LOOPS]
+        return loops[:_MAX_TILED_LOOPS]
 
     def _tilings(self, candidate: Candidate) -> Iterator[Candidate]:
         loops = self._tiled_loops(candidate.vector)
         for pair in itertools.combinations(loops, min(len(loops), 2)):
             for factors in itertools.product(*(self._factors(k, candidate.vector) for k in pair)):
-                if math.prod(factors) <= _LARGEST_TILE:
+                if math.prod(factors) <= _MAX_TILE_REGISTERS:
                     unroll = list(candidate.unroll)
                     for loop, factor in zip(pair, factors, strict=True):
                         unroll[loop] = factor
@@ -178,13 +180,13 @@ class _Search:
         for loop in self._tiled_loops(candidate.vector):
             for factor in self._factors(loop, candidate.vector):
                 unroll = (*candidate.unroll[:loop], factor, *candidate.unroll[loop + 1 :])
-                if math.prod(unroll) <= _LARGEST_TILE:
+                if math.prod(unroll) <= _MAX_TILE_REGISTERS:
                     yield candidate._replace(unroll=unroll)
 
     def _improved(self, candidate: Candidate) -> Candidate:
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             better = min(self._neighbours(candidate), key=self.model.cycles, default=candidate)
-            if self.model.cycles(better) > _GAIN * self.model.cycles(candidate):
+            if self.model.cycles(better) > _GAIN_RATIO * self.model.cycles(candidate):
                 break
             candidate = better
         return candidate
@@ -193,16 +195,19 @@ class _Search:
         model = self.model
         starts = sorted(map(self._start, self._vector_candidates()), key=model.issue)
         plain = min(starts, key=model.cycles)
-        if model.cycles(plain) * runs < _QUICK and model.target.least_vector_work:
+        if (
+            model.cycles(plain) * runs < _MIN_SEARCHED_CYCLES
+            and model.target.min_vector_instructions
+        ):
             return plain
         tiled = []
-        for start in dict.fromkeys([plain, *starts[:_STARTS]]):
+        for start in dict.fromkeys([plain, *starts[:_STARTING_PLANS]]):
             if model.issue(start) < 4 * model.cycles(plain):
                 ranked = sorted(dict.fromkeys(self._tilings(start)), key=model.issue)
-                few = [*ranked[:2], *sorted(ranked[:_TILES], key=model.cycles)[:2]]
+                few = [*ranked[:2], *sorted(ranked[:_RANKED_TILES], key=model.cycles)[:2]]
                 tiled.append(min(map(self._toggled, dict.fromkeys(few)), key=model.cycles))
         tiled.sort(key=lambda candidate: model.issue(candidate) + model.cycles(candidate) / 2)
-        best = min(map(self._improved, tiled[:_FINALISTS]), key=model.cycles, default=plain)
+        best = min(map(self._improved, tiled[:_IMPROVED_PLANS]), key=model.cycles, default=plain)
         return self._retiled(best) if best.packed else best
 
     def _retiled(self, candidate: Candidate) -> Candidate:
@@ -217,7 +222,11 @@ class _Search:
         start = candidate._replace(order=order, unroll=(1,) * len(order))
         tiles = sorted(dict.fromkeys(self._tilings(start)), key=model.issue)[:2]
         other = min(tiles, key=model.cycles, default=candidate)
-        return other if model.cycles(other) < _CLEAR_GAIN * model.cycles(candidate) else candidate
+        return (
+            other
+            if model.cycles(other) < _CLEAR_GAIN_RATIO * model.cycles(candidate)
+            else candidate
+        )
 
 
 def best_plan(

@@ -8,18 +8,21 @@ from te.core.nodes import Node, rewrite, walk
 from te.core.reductions import Reduction
 from te.index.domains import estimated_points, used_axes
 from te.ir.stages import Nest, Stage, Write
-from te.transforms.canonicalise import canonicalise_nest, canonicalise_stage, materialise
+from te.transforms.canonicalise import canonicalise_nest, canonicalise_stage
 from te.transforms.heuristics import estimated_size, evaluations, instructions
 from te.transforms.inline import inline, usage_of
+from te.transforms.materialise import (
+    MAX_INLINED_NODES,
+    MAX_INLINED_REDUCTION_STEPS,
+    MAX_PAIRWISE_READS,
+    MAX_READS_OF_COSTLY_VIEW,
+    MIN_OUTLINED_REDUCTION_STEPS,
+    MIN_PAIRWISE_ELEMENTS,
+    MIN_PAIRWISE_RATIO,
+    STORE_INSTRUCTIONS,
+    materialise,
+)
 from te.transforms.views import is_view
-
-_STORING = 4  # instructions that storing an element is worth, with its traffic
-_LARGEST_BODY = 160  # nodes
-_LONGEST_INLINE_REDUCTION = 9
-_SHORTEST_LIFTED_REDUCTION = 256
-_REUSE = 2.5  # reads of each element, from which a view that pads or divides is better stored
-_VAST, _OUTGROWN = 1 << 25, 32  # a pairwise tensor's elements, and their ratio to its sources'
-_MOST_REPEATS = 16  # of each element of such a tensor
 
 
 def inline_cheap_stages(stages: Sequence[Stage], context: Context) -> list[Stage]:
@@ -29,15 +32,15 @@ def inline_cheap_stages(stages: Sequence[Stage], context: Context) -> list[Stage
     def is_cheaper_inline(write: Write) -> bool:
         size, reads = max(estimated_size(write.tensor), 1), usage.elements[write.tensor]
         if is_view(write):
-            return reads < _REUSE * size or _is_plain(write.value)
+            return reads < MAX_READS_OF_COSTLY_VIEW * size or _is_plain(write.value)
         nodes = walk([write.value], lambda node: node.op != "var")
-        if write.tensor in kept or len(nodes) > _LARGEST_BODY or any(map(_is_long, nodes)):
+        if write.tensor in kept or len(nodes) > MAX_INLINED_NODES or any(map(_is_long, nodes)):
             return False
         times = evaluations([write.value], ())
         cost = sum(instructions(node) * count for node, count in times.items())
-        if _is_pairwise(write) and reads <= _MOST_REPEATS * size:
+        if _is_pairwise(write) and reads <= MAX_PAIRWISE_READS * size:
             return True
-        return reads * (cost - 1) <= size * (cost + _STORING)
+        return reads * (cost - 1) <= size * (cost + STORE_INSTRUCTIONS)
 
     return inline(stages, results, is_cheaper_inline, _canonicalise_without_pairs)
 
@@ -47,12 +50,12 @@ def _is_pairwise(write: Write) -> bool:
     nodes = walk([write.value], lambda node: node.op != "var")
     sources = sum(map(estimated_size, {node.data for node in nodes if node.op == "load"}))
     size, unknown = estimated_size(write.tensor), sum(n.op != "const" for n in write.tensor.extents)
-    vast = size >= _OUTGROWN * sources and (size >= _VAST or unknown > 1)
+    vast = size >= MIN_PAIRWISE_RATIO * sources and (size >= MIN_PAIRWISE_ELEMENTS or unknown > 1)
     return vast and not any(map(_is_long, nodes))
 
 
 def _canonicalise_without_pairs(stage: Stage) -> list[Stage]:
-    """Tidying lifts out a reduction that is repeated, which must not store pairs after all."""
+    """Canonicalising lifts out a repeated reduction, which must not store pairs after all."""
     parts = canonicalise_stage(stage)
     lifted = (write for part in parts[:-1] if isinstance(part, Nest) for write in part.writes)
     pairs = any(map(_is_pairwise, lifted))
@@ -70,7 +73,7 @@ def _is_plain(value: Node) -> bool:
 def _is_long(node: Node) -> bool:
     return (
         node.op == "reduce"
-        and estimated_points(Reduction.of(node).axes) > _LONGEST_INLINE_REDUCTION
+        and estimated_points(Reduction.of(node).axes) > MAX_INLINED_REDUCTION_STEPS
     )
 
 
@@ -90,7 +93,7 @@ def _lift(nest: Nest, lifted: list[Stage]) -> Nest:
     def stop(node: Node) -> Node | None:
         if node.op == "reduce" and node is not write.value:
             parts = Reduction.of(node)
-            long = estimated_points(parts.axes) >= _SHORTEST_LIFTED_REDUCTION
+            long = estimated_points(parts.axes) >= MIN_OUTLINED_REDUCTION_STEPS
             name, axes = f"{write.tensor.name}_{parts.fold.kind}", used_axes(write.axes, [node])
             if (
                 long

@@ -17,8 +17,8 @@ from te.ir.stages import Clock, Nest, Place, Stage
 from te.ir.tensor import Tensor
 from te.transforms.inline import has_reduction
 
-_LONGEST_LAG = 15
-_FARTHEST = 32  # stages after the loop
+_MAX_LAG_STEPS = 15
+_RECURRENCE_WINDOW_STAGES = 32  # stages after the loop
 
 
 def _time_dimension(tensor: Tensor, writers: Sequence[Stage], clock: Clock) -> int | None:
@@ -34,7 +34,7 @@ def _lag(index: Node, time: Node, clock: Clock) -> int | None:
     """How many steps before `time` the index lies."""
     ahead = (Poly.of(index) - time).constant
     lag = None if ahead is None else ahead if clock.reverse else -ahead
-    return lag if lag is not None and 0 <= lag <= _LONGEST_LAG else None
+    return lag if lag is not None and 0 <= lag <= _MAX_LAG_STEPS else None
 
 
 def fuse_into_recurrences(stages: Sequence[Stage], context: Context) -> list[Stage]:
@@ -44,7 +44,7 @@ def fuse_into_recurrences(stages: Sequence[Stage], context: Context) -> list[Sta
         if not loop or (end + 1 < len(result) and result[end + 1].clocks[:1] == loop):
             continue
         blocked: set[Tensor] = set()
-        for position in range(end + 1, min(end + 1 + _FARTHEST, len(result))):
+        for position in range(end + 1, min(end + 1 + _RECURRENCE_WINDOW_STAGES, len(result))):
             stage = result[position]
             free = blocked.isdisjoint(stage.reads + stage.outputs)
             if free and (inner := _in_step(stage, loop[0], writers)):

@@ -12,14 +12,14 @@ from typing import NamedTuple
 from lowering.checks import is_schedulable
 from lowering.schedule.context import Context
 from lowering.schedule.utils.reduction_forms import accumulating
-from te.core.nodes import Node, analyse, substitute, walk
+from lowering.schedule.utils.structural_hash import structural_hash
+from te.core.nodes import Node, substitute, walk
 from te.index.simplify import simplify_all
 from te.ir.stages import Nest, Stage
-from te.transforms.heuristics import instructions
+from te.transforms.heuristics import is_worth_sharing
 
-_DEAR = 8  # instructions
-_FARTHEST = 48  # stages between two that merge
-_MOST_WRITES = 16
+_SIBLING_WINDOW_STAGES = 48  # stages between two that merge
+_MAX_WRITES = 16
 
 
 class _Offer(NamedTuple):
@@ -29,17 +29,6 @@ class _Offer(NamedTuple):
     value: Node
 
 
-def structural_hash(root: Node) -> int:
-    """Equal for expressions that differ only in their variables and the order of sums of them."""
-
-    def rule(node: Node) -> int:
-        args = [arg.cache["structural hash"] for arg in node.args]
-        data = node.data.serial if node.op == "load" else None if node.op == "var" else node.data
-        return hash((node.op, node.dtype, data, *args))
-
-    return int(analyse(root, "structural hash", rule))
-
-
 def _offers(position: int, stage: Stage) -> Iterator[_Offer]:
     if not isinstance(stage, Nest) or not is_schedulable(stage):
         return
@@ -47,8 +36,11 @@ def _offers(position: int, stage: Stage) -> Iterator[_Offer]:
     for fill, nest in [(None, stage), *([flat] if flat else [])]:
         axes = {*nest.shared_loops, *nest.time_axes}
         for node in reversed(walk(nest.nodes(), lambda n: n.op not in ("reduce", "var"))):
-            expensive = node.op == "reduce" or instructions(node) >= _DEAR
-            if expensive and nest.shared_loops and set(nest.shared_loops) <= node.free <= axes:
+            if (
+                is_worth_sharing(node)
+                and nest.shared_loops
+                and set(nest.shared_loops) <= node.free <= axes
+            ):
                 yield _Offer(position, fill, nest, node)
 
 
@@ -58,7 +50,7 @@ def _joined(early: _Offer, late: _Offer) -> Nest | None:
         for offer in (early, late)
     )
     writes = len(early.nest.writes) + len(late.nest.writes)
-    if len(ours) != len(theirs) or early.nest.clocks != late.nest.clocks or writes > _MOST_WRITES:
+    if len(ours) != len(theirs) or early.nest.clocks != late.nest.clocks or writes > _MAX_WRITES:
         return None
     names = dict(zip(ours, theirs, strict=True))
     if any(tuple(substitute(axis.args, names)) != other.args for axis, other in names.items()):
@@ -77,7 +69,7 @@ def fuse_siblings(stages: Sequence[Stage], context: Context) -> list[Stage]:
     def can_wait(early: _Offer, until: int) -> bool:
         written = set(early.nest.outputs)
         between = [s for slot in slots[early.position + 1 : until + 1] for s in slot]
-        near = until - early.position <= _FARTHEST
+        near = until - early.position <= _SIBLING_WINDOW_STAGES
         return near and all(written.isdisjoint(s.reads + s.outputs) for s in between)
 
     for position in range(len(slots)):

@@ -16,19 +16,19 @@ from te.index.simplify import ceil_quotient, minimum, normal, simplify_all
 from te.ir.stages import Nest, Place
 from te.ir.tensor import Tensor
 
-_MOST_UNROLLED_POINTS = 9
-_MOST_UNROLLED_WRITES = 4
-_MOST_UNROLLED_NODES = 200
-_MOST_PHASES = 4
+_MAX_UNROLLED_STEPS = 9
+_MAX_UNROLLED_WRITES = 4
+_MAX_UNROLLED_NODES = 200
+_MAX_PHASES = 4
 
 
 def on_axis(nest: Nest, axis: Node, value: Node, by: Sequence[Node] = ()) -> Nest:
-    """Put `value` for an axis of the trunk, and the axes `by` in its place."""
+    """Put `value` for an axis of the shared loops, and the axes `by` in its place."""
     return nest.with_writes(w.over(w.domain.replace(axis, value, by)) for w in nest.writes)
 
 
-def in_block(nest: Nest, axis: Node, start: Poly, size: int) -> Nest:
-    """The part of the nest with `axis` in the block of `size` steps from `start`."""
+def in_tile(nest: Nest, axis: Node, start: Poly, size: int) -> Nest:
+    """The part of the nest with `axis` in the tile of `size` steps from `start`."""
     count = minimum(size, Poly.of(axis.args[1]) - start)
     if count is ONE:
         return on_axis(nest, axis, normal(start))
@@ -49,7 +49,7 @@ def _points(domain: Domain, most: int) -> list[Domain] | None:
     count = math.prod(map(len, ranges))
     if len(ranges) < len(boxes) or not 0 < count <= most:
         return None
-    if count * len(walk(domain.values)) > _MOST_UNROLLED_NODES:
+    if count * len(walk(domain.values)) > _MAX_UNROLLED_NODES:
         return None
     points = []
     for values in itertools.product(*ranges):
@@ -68,7 +68,7 @@ def unroll_small_loops(nest: Nest) -> Nest:
         if node.op != "reduce" or node.data.combiner:
             return node
         parts = Reduction.of(node)
-        points = _points(Domain(parts.axes, parts.guard, parts.values), _MOST_UNROLLED_POINTS)
+        points = _points(Domain(parts.axes, parts.guard, parts.values), _MAX_UNROLLED_STEPS)
         if not points or any(nesting(value) for value in parts.values):
             return node
         total = apply("select", points[0].guard, points[0].values[0], parts.identity()[0])
@@ -82,7 +82,7 @@ def unroll_small_loops(nest: Nest) -> Nest:
     depth, writes = len(nest.shared_loops), []
     for write in nest.writes:
         own = write.domain._replace(axes=write.axes[depth:])
-        points = _points(own, _MOST_UNROLLED_WRITES) if own.axes else None
+        points = _points(own, _MAX_UNROLLED_WRITES) if own.axes else None
         writes += (
             [write.over(p._replace(axes=nest.shared_loops)) for p in points] if points else [write]
         )
@@ -105,7 +105,7 @@ def split_by_stride(nest: Nest) -> Nest:
             if (line := Poly.of(node.args[0]).linear_in(axis)) and line[0].terms
         ]
         period = math.lcm(*periods)
-        if not 1 < period <= _MOST_PHASES or axis.args[0] is not ZERO or len(axis.free) > 1:
+        if not 1 < period <= _MAX_PHASES or axis.args[0] is not ZERO or len(axis.free) > 1:
             continue
         phase = variable(f"{axis.data.name}_phase", 0, period)
         whole, rest = Poly.of(axis.args[1]).divide(Poly.of(period))

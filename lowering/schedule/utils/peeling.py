@@ -28,7 +28,7 @@ from te.index.simplify import (
 )
 from te.ir.stages import Nest
 
-WIDEST_WINDOW = 64  # steps of an inner loop, up to which it simply runs over its whole box
+MAX_BOXED_WINDOW_STEPS = 64  # steps of an inner loop, up to which it simply runs over its whole box
 
 
 class Piece(NamedTuple):
@@ -54,7 +54,7 @@ class Interior(NamedTuple):
 def interior_of(nest: Nest, axis: Node) -> Interior | None:
     if axis.args[0] is not ZERO or len(axis.free) > 1:
         return None
-    domains = [loosened(write.domain, axis, WIDEST_WINDOW) for write in nest.writes]
+    domains = [loosened(write.domain, axis, MAX_BOXED_WINDOW_STEPS) for write in nest.writes]
     nodes = walk(node for domain in domains for node in (domain.guard, *domain.values))
     outer = {*nest.shared_loops, *(var for w in nest.writes for at in w.index for var in at.free)}
     first, ends, middle = 0, [axis.args[1]], estimated(axis)

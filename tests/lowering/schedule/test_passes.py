@@ -8,7 +8,7 @@ import pytest
 import te
 from lowering.ir.loops import Accumulate, For, StageBody, descendants
 from lowering.pipeline import lower_for
-from lowering.schedule.precision.blocked_sums import most_steps
+from lowering.schedule.utils.trip_counts import max_steps
 from perf_reports.benchmark.workloads import WORKLOADS
 from te import ops
 from te.core.nodes import TRUE
@@ -126,7 +126,7 @@ def test_a_long_contraction_is_cut_into_blocks():
     innermost = [
         loop for loop in loops(product) if any(isinstance(s, Accumulate) for s in loop.body)
     ]
-    assert 100 < max(most_steps(loop.axis) for loop in innermost) <= AVX2.longest_reduction
+    assert 100 < max(max_steps(loop.axis) for loop in innermost) <= AVX2.max_reduction_steps
 
 
 def test_the_interior_of_a_padded_stencil_has_no_tests():

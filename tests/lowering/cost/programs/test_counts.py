@@ -17,7 +17,7 @@ from tests.lowering.cost.counted import assert_agrees, checked, checked_apart, c
 from tests.programs import random_program
 
 LIBRARY = {case.name: case for section in SECTIONS for case in section.cases}
-EAGER = replace(host(), least_vector_work=0, least_parallel_work=0)
+EAGER = replace(host(), min_vector_instructions=0, min_parallel_instructions=0)
 
 
 def product(rows, depth, columns):

@@ -100,7 +100,7 @@ def test_sizes_and_a_kernels_threads_count(imaginary_machine):
 @pytest.mark.parametrize("seed", range(4, 20))
 def test_any_program_gets_a_time_for_each_stage(seed):
     drawn = random_program(seed)
-    eager = replace(host(), least_vector_work=0, least_parallel_work=0)
+    eager = replace(host(), min_vector_instructions=0, min_parallel_instructions=0)
     program = lower_for(eager if seed % 4 else None, drawn.outputs, drawn.placeholders)
     prediction = predict(program, drawn.sizes, IMAGINARY, 0)
     assert len(prediction.stages) == len(lowering.estimate_performance(program, drawn.sizes).stages)
