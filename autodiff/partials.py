@@ -2,21 +2,15 @@
 
 A rule takes the result and the operands, and gives a partial derivative for each operand: a
 factor, a factor that applies only `When` a condition holds, or None where nothing flows.
+The rule of a math function is part of its definition, in te/frontend/functions.py.
 """
 
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from te.core.nodes import TRUE, Node
-from te.ir.expr import Expr, as_expr, convert, operate, select
-
-
-class When(NamedTuple):
-    condition: Expr
-    factor: Any = 1.0
+from te.core.primitives import PRIMITIVES
+from te.ir.expr import Expr, When, as_expr, convert, operate, select
 
 
 def _extreme(loses: Expr, tie: Expr) -> When:
@@ -30,22 +24,6 @@ def _power(r: Expr, x: Expr, y: Expr) -> tuple[When, When]:
     )
 
 
-def _share(a: Expr, b: Expr) -> When:
-    return When(a != -math.inf, operate("sigmoid", a - b))
-
-
-def _arcsine(x: Expr) -> Expr:
-    return operate("rsqrt", (1 - x) * (1 + x))
-
-
-def _angle(r: Expr, y: Expr, x: Expr) -> tuple[Expr, Expr]:
-    """Scaled, so that the squares stay in range. The scale cancels, so it needs no gradient."""
-    size = operate("max", operate("abs", x), operate("abs", y))
-    scale = operate("stop_gradient", operate("min", size, float(np.finfo(r.dtype).max)))
-    u, v = x / scale, y / scale
-    return u / (u * u + v * v) / scale, -(v / (u * u + v * v) / scale)
-
-
 RULES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "add": lambda r, a, b: (1, 1),
     "sub": lambda r, a, b: (1, -1),
@@ -55,33 +33,15 @@ RULES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "div": lambda r, a, b: (1 / b, -(r / b)),
     "mod": lambda r, a, b: (1, -(a // b)),
     "power": _power,
+    "whole_power": lambda r, x, n: (When(n != 0, n * operate("whole_power", x, n - 1)), None),
     "max": lambda r, a, b: (_extreme(a < b, a == b), _extreme(b < a, a == b)),
     "min": lambda r, a, b: (_extreme(b < a, a == b), _extreme(a < b, a == b)),
     "select": lambda r, condition, a, b: (None, When(condition), When(~condition)),
     "abs": lambda r, x: (operate("sign", x),),
-    "exp": lambda r, x: (r,),
-    "expm1": lambda r, x: (operate("exp", x),),
-    "log": lambda r, x: (1 / x,),
-    "log2": lambda r, x: (1 / (x * math.log(2)),),
-    "log1p": lambda r, x: (1 / (1 + x),),
-    "logaddexp": lambda r, a, b: (_share(a, b), _share(b, a)),
-    "sqrt": lambda r, x: (0.5 / r,),
-    "rsqrt": lambda r, x: (-0.5 * r / x,),
-    "sin": lambda r, x: (operate("cos", x),),
-    "cos": lambda r, x: (-operate("sin", x),),
-    "tan": lambda r, x: (1 + r * r,),
-    "asin": lambda r, x: (_arcsine(x),),
-    "acos": lambda r, x: (-_arcsine(x),),
-    "atan": lambda r, x: (1 / (1 + x * x),),
-    "atan2": _angle,
-    "sinh": lambda r, x: (operate("cosh", x),),
-    "cosh": lambda r, x: (operate("sinh", x),),
-    "tanh": lambda r, x: (1 - r * r,),
-    "sigmoid": lambda r, x: (r * (1 - r),),
-    "erf": lambda r, x: (2 / math.sqrt(math.pi) * operate("exp", -(x * x)),),
     "round_half": lambda r, x: (1,),
     "exact": lambda r, x: (1,),
     "cast": lambda r, x: (1,),
+    **{name: primitive.slopes for name, primitive in PRIMITIVES.items() if primitive.slopes},
 }
 FLAT = frozenset({"floordiv", "sign", "floor", "ceil", "trunc", "round", "stop_gradient"})
 

@@ -6,12 +6,13 @@ Telling the two apart costs a pass over the graph, which `sqrt(v + 1e-5)` or a s
 
 from te.core import dtypes
 from te.core.nodes import Node, analyse, reads_data
+from te.core.primitives import PRIMITIVES
 from te.core.reductions import Reduction
 from te.ir.graph import writes_to
 
 _MAX_SIGN_DEPTH = 12  # nodes
 _UNKNOWN, _NOT_NEGATIVE, _POSITIVE = range(3)
-_FINITE_AT_SINGULARITY = ("sqrt", "asin", "acos", "atan2")
+_LEAST_SMOOTH_SIGN = {"positive": _POSITIVE, "not negative": _NOT_NEGATIVE}
 
 
 def is_singular(node: Node) -> bool:
@@ -22,20 +23,17 @@ def is_singular(node: Node) -> bool:
     match node.op:
         case "div":
             return reads_data(last) and _sign(last) != _POSITIVE
-        case "power":
+        case "power" | "whole_power":
             return _sign(first) != _POSITIVE and not (last.op == "const" and last.data >= 1)
-        case "sqrt" | "rsqrt" | "log" | "log2":
-            return _sign(first) != _POSITIVE
-        case "log1p":
-            return _sign(first) == _UNKNOWN
-    return node.op in _FINITE_AT_SINGULARITY
+    domain = PRIMITIVES[node.op].smooth_on if node.op in PRIMITIVES else "all"
+    return domain == "some" or (domain != "all" and _sign(first) < _LEAST_SMOOTH_SIGN[domain])
 
 
 def may_be_infinite(node: Node, slope: Node) -> bool:
     """Whether `slope`, a partial derivative of `node`, may be."""
 
     def has_pole(part: Node) -> bool:
-        own = part.op not in _FINITE_AT_SINGULARITY and is_singular(part)
+        own = is_singular(part) and not PRIMITIVES[part.op].stays_finite
         return own or (is_open(part) and any(arg.cache["pole"] for arg in part.args))
 
     def is_open(part: Node) -> bool:
@@ -49,7 +47,7 @@ def _sign(node: Node, depth: int = _MAX_SIGN_DEPTH) -> int:
     """A sum is taken to have a term, and `exp` not to underflow."""
     if node.op == "const":
         return _POSITIVE if node.data > 0 else _NOT_NEGATIVE if node.data == 0 else _UNKNOWN
-    if node.op in ("exp", "cosh", "sigmoid", "size"):
+    if node.op in ("exp", "exp2", "cosh", "sigmoid", "size"):
         return _POSITIVE
     if node.op == "abs" or (node.op == "mul" and node.args[0] is node.args[1]):
         return _NOT_NEGATIVE

@@ -1,4 +1,4 @@
-/* Template: the transcendental functions, within 4 ulp.
+/* Template: the transcendental functions, within 4 ulp unless one says otherwise.
  *
  * On one machine a function gives the same bits at every count of lanes, but for the sign and
  * payload of a NaN. Gradients of max rely on that when they compare a recomputed value.
@@ -31,9 +31,21 @@ POLYNOMIAL(erfc_polynomial, ERFC)
 /* Adding this rounds a small float to a whole number, and leaves that in the low bits. */
 #define ROUNDER (UINT64_C(3) << (MANTISSA_BITS - 1))
 
+/* Whether a condition holds in any lane. */
+#if TG_LANES == 1
+#define ANY(on) (on)
+#else
+#define ANY(on) FN(wide_any)(on)
+#endif
+
+/* The low bit as a condition. */
+TG_INLINE I FN(is_odd)(U count) { return -(I)(count & 1); }
+
 #include "exponential.h"
 #include "logarithm.h"
 #include "libm.h"
+#include "powers.h"
+#include "special.h"
 #if WANTED(TG_F64)
 #include "trigonometric.h"
 #endif
@@ -42,3 +54,4 @@ POLYNOMIAL(erfc_polynomial, ERFC)
 #undef TABLE
 #undef POLYNOMIAL
 #undef ROUNDER
+#undef ANY

@@ -51,6 +51,12 @@ TG_MATH V FN(exp)(V x) {
     return FN(exp_in_range)(FN(at_least)(UNDERFLOW, FN(at_most)(OVERFLOW, x)));
 }
 
+TG_MATH V FN(exp2)(V x) {
+    x = FN(at_least)(K(BY_WIDTH(-151, -1076)), FN(at_most)(K(EXPONENT_BIAS + 2), x));
+    V n = (x + K(ROUNDER)) - K(ROUNDER);
+    return FN(scale)(FN(exp_reduced)((x - n) * K(TG_LN_2)), n);
+}
+
 TG_MATH V FN(sigmoid)(V x) {
     V decay = FN(exp_decay)(x);
     return BLEND(LT(x, K(0)), decay, K(1)) / (K(1) + decay);

@@ -31,7 +31,8 @@ BINARY(atan2, atan2)
 BINARY(power, pow)
 #endif
 
-/* For the arguments that trigonometric.h cannot reduce. */
+/* For the arguments that are too large for trigonometric.h and powers.h. */
+BINARY(libm_power, pow)
 UNARY(libm_sin, sin)
 UNARY(libm_cos, cos)
 UNARY(libm_tan, tan)

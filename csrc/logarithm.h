@@ -44,12 +44,47 @@ TG_FUNCTION V FN(log2)(V x) {
     return FN(log_special)(x, FMA(parts.rest, K(TG_LOG2_E), parts.n));
 }
 
-TG_FUNCTION V FN(log1p)(V x) {
+TG_FUNCTION V FN(log10)(V x) {
+    FN(log_parts) parts = FN(log_reduce)(x);
+    V small = FMA(parts.rest, K(TG_LOG10_E), parts.n * K(TABLE(LOG10_2)[1]));
+    return FN(log_special)(x, FMA(parts.n, K(TABLE(LOG10_2)[0]), small));
+}
+
+/* log((1 + x) 2^doublings), with the sign of x. */
+TG_INLINE V FN(log1p_doubled)(V x, V doublings) {
     V sum = K(1) + x;
     V lost = x - (sum - K(1));
     FN(log_parts) parts = FN(log_reduce)(sum);
-    V result = FN(log_join)(parts.n, parts.rest + lost / sum);
+    V result = FN(log_join)(parts.n + doublings, parts.rest + lost / sum);
     return FN(log_special)(sum, FN(copysign)(result, x));
+}
+
+TG_FUNCTION V FN(log1p)(V x) { return FN(log1p_doubled)(x, K(-0.0)); }
+
+/* From here on, asinh(x) and acosh(x) are log(2 x), and the square of x is not needed. */
+#define LARGE K(0x1p56)
+
+TG_FUNCTION V FN(asinh)(V x) {
+    V size = FN(abs)(x);
+    V excess = FMA(size, size / (K(1) + FN(sqrt)(FMA(size, size, K(1)))), size);
+    I large = LT(LARGE, size);
+    V result = FN(log1p_doubled)(BLEND(large, size, excess), BLEND(large, K(1), K(0)));
+    return FN(flip_sign)(result, FN(bits)(x));
+}
+
+TG_FUNCTION V FN(acosh)(V x) {
+    V t = x - K(1), excess = t + FN(sqrt)(FMA(t, t, t + t));
+    I large = LT(LARGE, x);
+    V result = FN(log1p_doubled)(BLEND(large, x, excess), BLEND(large, K(1), K(0)));
+    return BLEND(LT(x, K(1)), K(NAN), result);
+}
+
+#undef LARGE
+
+TG_FUNCTION V FN(atanh)(V x) {
+    V size = FN(abs)(x), twice = size + size;
+    V result = K(0.5) * FN(log1p)(FMA(twice, size / (K(1) - size), twice));
+    return FN(flip_sign)(BLEND(LT(K(1), size), K(NAN), result), FN(bits)(x));
 }
 
 /* Where the two terms cancel, the error is small beside the larger argument, not the result. */

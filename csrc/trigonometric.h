@@ -28,23 +28,16 @@ TG_INLINE FN(angle) FN(angle_reduce)(V x) {
                        FMA(FN(cos_polynomial)(square), square, K(1)), FN(bits)(shifted)};
 }
 
-/* The low bit of `quadrant` as a condition. */
-TG_INLINE I FN(is_odd)(U quadrant) { return -(I)(quadrant & 1); }
-
 /* sin(quadrant pi / 2 + r) */
 TG_INLINE V FN(sin_in_quadrant)(FN(angle) angle, U quadrant) {
     return FN(flip_sign)(BLEND(FN(is_odd)(quadrant), angle.cos, angle.sin), quadrant << (BITS - 2));
 }
 
 /* Return `result`, but the library's value in just those lanes where x is huge. */
-#if TG_LANES == 1
-#define RETURN_OR_LIBM(op, x, result) return FN(abs)(x) > REDUCIBLE ? FN(libm_##op)(x) : (result)
-#else
-#define RETURN_OR_LIBM(op, x, result)                                                      \
-    I huge = LT(REDUCIBLE, FN(abs)(x));                                                    \
-    if (__builtin_expect(FN(wide_any)(huge), 0)) return BLEND(huge, FN(libm_##op)(x), result); \
+#define RETURN_OR_LIBM(op, x, result)                                                 \
+    I huge = LT(REDUCIBLE, FN(abs)(x));                                               \
+    if (__builtin_expect(ANY(huge), 0)) return BLEND(huge, FN(libm_##op)(x), result); \
     return result
-#endif
 
 TG_FUNCTION V FN(sin)(V x) {
     FN(angle) angle = FN(angle_reduce)(x);

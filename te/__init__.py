@@ -4,64 +4,32 @@ import sys as _sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from te.frontend.custom_gradient import custom_gradient
-from te.frontend.define import compute, placeholder, scatter, var
-from te.frontend.functions import (
-    abs,
-    acos,
-    all,
-    any,
-    asin,
-    atan,
-    atan2,
-    ceil,
-    const,
-    cos,
-    cosh,
-    erf,
-    exp,
-    expm1,
-    floor,
-    if_then_else,
-    isnan,
-    log,
-    log1p,
-    log2,
-    logaddexp,
-    power,
-    round,
-    rsqrt,
-    sigmoid,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    stop_gradient,
-    tan,
-    tanh,
-    trunc,
-)  # fmt: skip
+from te.frontend.custom_gradient import custom_gradient as custom_gradient
+from te.frontend.define import compute as compute
+from te.frontend.define import placeholder as placeholder
+from te.frontend.define import scatter as scatter
+from te.frontend.define import var as var
+from te.frontend.functions import *  # noqa: F403
 from te.frontend.methods import attach_methods as _attach_methods
-from te.frontend.recurrence import iterate, scan
-from te.frontend.reducers import (
-    argmax,
-    argmin,
-    comm_reducer,
-    logsumexp,
-    max,
-    max_value,
-    min,
-    min_value,
-    prod,
-    reduce_axis,
-    sum,
-)
-from te.ir.expr import Expr
-from te.ir.interpreter import evaluate
+from te.frontend.recurrence import iterate as iterate
+from te.frontend.recurrence import scan as scan
+from te.frontend.reducers import argmax as argmax
+from te.frontend.reducers import argmin as argmin
+from te.frontend.reducers import comm_reducer as comm_reducer
+from te.frontend.reducers import logsumexp as logsumexp
+from te.frontend.reducers import max as max
+from te.frontend.reducers import max_value as max_value
+from te.frontend.reducers import min as min
+from te.frontend.reducers import min_value as min_value
+from te.frontend.reducers import prod as prod
+from te.frontend.reducers import reduce_axis as reduce_axis
+from te.frontend.reducers import sum as sum
+from te.ir.expr import Expr as Expr
+from te.ir.interpreter import evaluate as evaluate
 from te.ir.printer import pretty_tensors as _pretty_tensors
-from te.ir.tensor import Tensor
+from te.ir.tensor import Tensor as Tensor
 from te.ir.tensor import as_tensors as _as_tensors
-from te.lazy import on_first_use
+from te.lazy import on_first_use as _on_first_use
 
 _attach_methods()
 
@@ -70,9 +38,9 @@ _sys.modules["te.functions"] = _sys.modules["te.frontend.functions"]
 _sys.modules["te.reducers"] = _sys.modules["te.frontend.reducers"]
 
 if TYPE_CHECKING:
-    from te import ops
+    from te import ops as ops
 else:
-    __getattr__ = on_first_use(
+    __getattr__ = _on_first_use(
         globals(),
         {"ops": "te.ops"},
         {
@@ -84,16 +52,15 @@ else:
         },
     )
 
-__all__ = [
-    "Expr", "Tensor", "abs", "acos", "all", "any", "argmax", "argmin", "asin", "atan", "atan2",
-    "ceil", "comm_reducer", "compute", "const", "cos", "cosh", "custom_gradient", "erf", "evaluate",
-    "exp", "expm1", "floor", "if_then_else", "isnan", "iterate", "log", "log1p", "log2",
-    "logaddexp", "logsumexp", "max", "max_value", "min", "min_value", "ops", "placeholder", "power",
-    "pretty", "prod", "reduce_axis", "round", "rsqrt", "scan", "scatter", "sigmoid", "sign", "sin",
-    "sinh", "sqrt", "stop_gradient", "sum", "tan", "tanh", "trunc", "var",
-]  # fmt: skip
-
 
 def pretty(tensors: Tensor | Sequence[Tensor]) -> str:
     """Index notation for the tensors and all that they depend on."""
     return _pretty_tensors(_as_tensors(tensors, "The things to print"))
+
+
+if not TYPE_CHECKING:  # to a type checker, a computed list would hide every name
+    __all__ = ["ops"] + [
+        name
+        for name, value in globals().items()
+        if not name.startswith("_") and getattr(value, "__module__", "").startswith("te")
+    ]

@@ -18,6 +18,10 @@ class Primitive:
     "bits" refuses floats and "compare" gives a bool. `symbol` is the operator that prints it, and
     `c` its C spelling: a format string, or by default `tg_<name>_<type>(...)` from csrc/.
     `counts_as` is its line in an estimate, and `instructions` its rough cost per vector.
+
+    A math function also has `slopes`, its rule for autodiff/partials.py. That is finite at the
+    arguments that `smooth_on` names: "all", "positive", "not negative", or only "some". At the
+    others the function is infinite too, unless it `stays_finite`.
     """
 
     name: str
@@ -28,6 +32,9 @@ class Primitive:
     instructions: float = 1
     symbol: str | None = None
     c: str | None = None
+    slopes: Callable[..., tuple[Any, ...]] | None = None
+    smooth_on: str = "all"
+    stays_finite: bool = False
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -38,21 +45,8 @@ def _power(base: Any, exponent: Any) -> Any:
     return np.where(negative & (np.abs(base) != 1), np.zeros_like(result), result)
 
 
-def _erf(x: Any) -> Any:
-    return np.vectorize(math.erf, otypes=[np.asarray(x).dtype])(x)
-
-
-def _sigmoid(x: Any) -> Any:
-    small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, np.ones_like(x)) / (1 + small)
-
-
 def _same(x: Any) -> Any:
     return x
-
-
-def _function(name: str, numpy: Callable[..., Any], instructions: int, arity: int = 1) -> Primitive:
-    return Primitive(name, "float", arity, numpy, "transcendental", instructions)
 
 
 _TABLE = (
@@ -83,26 +77,7 @@ _TABLE = (
     Primitive("ceil", "float", 1, np.ceil, "multiplication"),
     Primitive("trunc", "float", 1, np.trunc, "multiplication"),
     Primitive("round", "float", 1, np.rint, "multiplication"),
-    _function("exp", np.exp, 14),
-    _function("expm1", np.expm1, 22),
-    _function("log", np.log, 24),
-    _function("log2", np.log2, 24),
-    _function("log1p", np.log1p, 36),
-    _function("logaddexp", np.logaddexp, 56, arity=2),
-    _function("sqrt", np.sqrt, 14),
-    _function("rsqrt", lambda x: 1 / np.sqrt(x), 24),
-    _function("sin", np.sin, 30),
-    _function("cos", np.cos, 30),
-    _function("tan", np.tan, 50),
-    _function("asin", np.arcsin, 400),
-    _function("acos", np.arccos, 400),
-    _function("atan", np.arctan, 400),
-    _function("atan2", np.arctan2, 600, arity=2),
-    _function("sinh", np.sinh, 40),
-    _function("cosh", np.cosh, 30),
-    _function("tanh", np.tanh, 28),
-    _function("sigmoid", _sigmoid, 26),
-    _function("erf", _erf, 40),
+    Primitive("whole_power", "float", 2, np.power, "transcendental", 12),  # of a whole exponent
     # A product that is 0 wherever its first factor is, even against inf or NaN.
     Primitive("mulz", "float", 2, lambda a, b: np.where(a == 0, 0, a * b), "multiplication", 2),
     Primitive("round_half", "float", 1, lambda x: x.astype("float16").astype(x.dtype), "free", 2),
@@ -112,6 +87,7 @@ _TABLE = (
     # A strict value: see te/transforms/rounding.py.
     Primitive("exact", "number", 1, _same, "free", 0, c="{}"),
 )
+# te/frontend/functions.py adds the math functions.
 PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from te.core import dtypes
-from te.core.nodes import TRUE, Node, analyse, const, load, reads_data
+from te.core.nodes import TRUE, Node, analyse, const, is_const, load, reads_data
 from te.core.primitives import PRIMITIVES, apply, cast
 from te.index.polynomial import Poly
 from te.index.prover import proves
@@ -135,6 +135,13 @@ class Expr(Operators):
         return repr(self.node)
 
 
+class When(NamedTuple):
+    """A partial derivative that applies only where `condition` holds."""
+
+    condition: Expr
+    factor: Any = 1.0
+
+
 def _holds_long_integers(root: Node) -> bool:
     def rule(node: Node) -> bool:
         if node.op == "load":
@@ -234,8 +241,9 @@ def operate(op: str, *operands: Any) -> Expr:
         op = _ON_BOOLS.get(op, op)
         dtype = dtype if op in ("and", "or", "xor", "not") else "int8"
     nodes = [convert(expr, dtype) for expr in exprs]
-    if op == "power" and nodes[1].op == "const":
-        return Expr(_fixed_power(*nodes), dtype, weak)
+    if op in ("power", "whole_power"):
+        is_whole = op == "whole_power" or not dtypes.is_float(exprs[1].dtype)
+        return Expr(_power(nodes[0], nodes[1], is_whole), dtype, weak)
     return Expr(apply(op, *nodes), dtype, weak)
 
 
@@ -268,13 +276,19 @@ def _compare_across_signs(op: str, nodes: list[Node]) -> Node:
     return apply("select", apply("eq", *signs), unsigned, apply(op, *signs))
 
 
-def _fixed_power(base: Node, exponent: Node) -> Node:
-    if exponent.data not in range(1, _MAX_UNROLLED_POWER + 1):
-        return const(1, base.dtype) if exponent.data == 0 else apply("power", base, exponent)
-    square = apply("mul", base, base)
-    return {1: base, 2: square, 3: apply("mul", square, base), 4: apply("mul", square, square)}[
-        exponent.data
-    ]
+def _power(base: Node, exponent: Node, is_whole: bool) -> Node:
+    """By products where the exponent is whole: the general power costs a logarithm and an exp."""
+    if exponent.op == "const":
+        if exponent.data in range(_MAX_UNROLLED_POWER + 1):
+            square = apply("mul", base, base)
+            cube, fourth = apply("mul", square, base), apply("mul", square, square)
+            return (const(1, base.dtype), base, square, cube, fourth)[int(exponent.data)]
+        is_whole = float(exponent.data).is_integer()
+    if not dtypes.is_float(base.dtype):
+        return apply("power", base, exponent)
+    if is_const(base, 2):
+        return apply("exp2", exponent)
+    return apply("whole_power" if is_whole else "power", base, exponent)
 
 
 def as_condition(value: Any) -> Node:

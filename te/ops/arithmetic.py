@@ -9,7 +9,7 @@ import numpy as np
 import te
 from te.core import dtypes
 from te.frontend.broadcasting import elementwise
-from te.ir.expr import Expr, Scalar, as_expr, operate
+from te.ir.expr import Expr, Scalar, as_expr
 from te.ir.tensor import Tensor
 from te.ops.arguments import as_integer, as_tensor, operator
 
@@ -31,11 +31,14 @@ def _named(function: Callable[..., Tensor], name: str, meaning: str) -> Callable
     return operator(function)
 
 
-def _unary(name: str, meaning: str, primitive: str | None = None) -> Callable[..., Tensor]:
-    def function(x: Tensor) -> Tensor:
-        return pointwise(name, lambda value: operate(primitive or name, value), x)
+def _unary(name: str, element: Callable[..., Any] | None = None) -> Callable[..., Tensor]:
+    """By default, te's function of the same name."""
+    each = element or getattr(te, name)
 
-    return _named(function, name, meaning)
+    def function(x: Tensor) -> Tensor:
+        return pointwise(name, each, x)
+
+    return _named(function, name, each.__doc__ or "")
 
 
 def _binary(name: str, meaning: str, element: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -45,16 +48,47 @@ def _binary(name: str, meaning: str, element: Callable[..., Any]) -> Callable[..
     return _named(function, name, meaning)
 
 
-log = _unary("log", "The natural logarithm.")
-sqrt = _unary("sqrt", "The square root.")
-exp = _unary("exp", "e to the power x.")
-sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)).")
-tanh = _unary("tanh", "The hyperbolic tangent.")
-floor = _unary("floor", "Round down.")
-ceil = _unary("ceil", "Round up.")
-trunc = _unary("trunc", "Round towards zero.")
-abs = _unary("abs", "The absolute value.")
-negative = _unary("negative", "-x.", "neg")
+def _negative(value: Expr) -> Any:
+    """-x."""
+    return -value
+
+
+exp = _unary("exp")
+exp2 = _unary("exp2")
+expm1 = _unary("expm1")
+log = _unary("log")
+log2 = _unary("log2")
+log10 = _unary("log10")
+log1p = _unary("log1p")
+sqrt = _unary("sqrt")
+rsqrt = _unary("rsqrt")
+sin = _unary("sin")
+cos = _unary("cos")
+tan = _unary("tan")
+asin = _unary("asin")
+acos = _unary("acos")
+atan = _unary("atan")
+sinh = _unary("sinh")
+cosh = _unary("cosh")
+tanh = _unary("tanh")
+asinh = _unary("asinh")
+acosh = _unary("acosh")
+atanh = _unary("atanh")
+sigmoid = _unary("sigmoid")
+erf = _unary("erf")
+erfc = _unary("erfc")
+erfinv = _unary("erfinv")
+lgamma = _unary("lgamma")
+digamma = _unary("digamma")
+floor = _unary("floor")
+ceil = _unary("ceil")
+trunc = _unary("trunc")
+sign = _unary("sign")
+abs = _unary("abs")
+isnan = _unary("isnan")
+isinf = _unary("isinf")
+isfinite = _unary("isfinite")
+negative = _unary("negative", _negative)
 
 add = _binary("add", "a + b.", lambda a, b: a + b)
 subtract = _binary("subtract", "a - b.", lambda a, b: a - b)
@@ -62,6 +96,9 @@ multiply = _binary("multiply", "a * b.", lambda a, b: a * b)
 divide = _binary("divide", "a / b, as a float.", lambda a, b: a / b)
 mod = _binary("mod", "The remainder of a / b, with the sign of b.", lambda a, b: a % b)
 power = _binary("power", "a to the power b.", lambda a, b: a**b)
+hypot = _binary("hypot", "sqrt(a**2 + b**2), without overflow.", te.hypot)
+atan2 = _binary("atan2", "The angle of the point (b, a), from -pi to pi.", te.atan2)
+logaddexp = _binary("logaddexp", "log(exp(a) + exp(b)), without overflow.", te.logaddexp)
 maximum = _binary("maximum", "The greater of a and b, or NaN.", lambda a, b: te.max(a, b))
 minimum = _binary("minimum", "The lesser of a and b, or NaN.", lambda a, b: te.min(a, b))
 left_shift = _binary("left_shift", "a << b, for integers.", lambda a, b: a << b)

@@ -11,6 +11,8 @@ import cffi
 import numpy as np
 import pytest
 
+from te.core.primitives import PRIMITIVES
+
 HERE = Path(__file__).parent
 COMMON_FLAGS = (
     *("-std=gnu11", "-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno"),
@@ -24,6 +26,11 @@ TRAP_UNDEFINED = (
 FLOATS = ("f32", "f64")
 INTEGERS = ("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64")
 ALL_LANES = (2, 4, 8, 16)
+FLOAT_WRAPPERS = " ".join(
+    f"WRAP_{'UNARY' if primitive.arity == 1 else 'BINARY'}({name})"
+    for name, primitive in PRIMITIVES.items()
+    if primitive.kind == "float" and name not in ("div", "fma") and not name.startswith("round_")
+)
 
 
 class Target(NamedTuple):
@@ -90,6 +97,7 @@ class Runtime:
         self.tag, self.dtype, self.lanes = tag, dtype_of(tag), target.lanes
         lines = ['#include "tegrad.h"', f"#define TESTED {tag}"]
         lines += [f"#define TESTED_IS_FLOAT {int(tag in FLOATS)}", f"#define WIDTH {tag[1:]}"]
+        lines.append(f"#define WRAP_FLOAT_PRIMITIVES {FLOAT_WRAPPERS}")
         for lanes in (1, *self.lanes):
             if lanes > 1:
                 lines += [f"#define TG_LANES {lanes}", '#include "vector.h"']

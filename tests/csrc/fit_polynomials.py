@@ -1,12 +1,14 @@
-"""Derive the coefficients in csrc/math_constants.h. Run it to print them as C."""
+"""Derive the coefficients in csrc/math_constants.h. Run it to print them, or those named, as C."""
 
+import sys
+import textwrap
 from collections.abc import Callable
 from typing import NamedTuple
 
 import mpmath as mp
 import numpy as np
 
-mp.mp.dps = 60
+mp.mp.dps = 100
 
 
 class Fit(NamedTuple):
@@ -40,8 +42,38 @@ def of_square(function):
     return lambda z: function(mp.sqrt(z))
 
 
+def scaled_erfc(u):
+    x = 2 * (0.5 + u) / (0.5 - u)
+    return (x + 2) * mp.erfc(x) * mp.exp(x * x)
+
+
+def erfinv_ratio(w):
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.erfinv(x) / x
+
+
+def of_gamma_position(function):
+    return lambda q: function(2 * (1 + q) / (1 - q))
+
+
+def stirling_rest(x):
+    return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+
+def digamma_rest(x):
+    return x * x * (mp.log(x) - 1 / (2 * x) - mp.digamma(x))
+
+
+def relative(name, target, low, high, terms):
+    return Fit(name, target, lambda x: 1 / abs(target(x)), low, high, terms)
+
+
+DIGAMMA_ZERO = mp.findroot(mp.digamma, 1.46)
+
+
 def fits(single):
     erf_limit = 4 if single else 6
+    half = 2.5 if single else 3.125  # of the range of erfinv's central polynomial
     return [
         Fit(
             "EXP",
@@ -91,6 +123,48 @@ def fits(single):
             erf_limit - 1,
             7 if single else 17,
         ),
+        relative(
+            "SCALED_ERFC", scaled_erfc, -0.5, 0.338 if single else 0.433, 10 if single else 25
+        ),
+        relative("ERFINV", lambda t: erfinv_ratio(t + half), -half, half, 10 if single else 25),
+        relative(
+            "ERFINV_TAIL",
+            lambda t: erfinv_ratio((t + 0.3125) ** -2) * (t + 0.3125),
+            (0.25 if single else 0.166) - 0.3125,
+            (2 * half) ** -0.5 - 0.3125,
+            9 if single else 29,
+        ),
+        relative(
+            "LGAMMA",
+            of_gamma_position(lambda y: mp.loggamma(y) / ((y - 1) * (y - 2))),
+            -0.482,
+            0.5,
+            12 if single else 27,
+        ),
+        relative(
+            "DIGAMMA",
+            of_gamma_position(lambda y: mp.digamma(y) / (y - DIGAMMA_ZERO) * y),
+            -0.482,
+            0.5,
+            12 if single else 27,
+        ),
+        Fit(
+            "STIRLING",
+            of_square(lambda t: stirling_rest(1 / t)),
+            lambda z: mp.sqrt(z) / 4,
+            0,
+            1 / 36,
+            2 if single else 6,
+        ),
+        Fit(
+            "DIGAMMA_TAIL",
+            of_square(lambda t: digamma_rest(1 / t)),
+            lambda z: z,
+            0,
+            1 / 36,
+            2 if single else 7,
+        ),
+        relative("SINC", of_square(mp.sincpi), 0, 0.25, 5 if single else 9),
     ]
 
 
@@ -109,15 +183,28 @@ def literals(values, single):
     return ", ".join(f"{np.float32(v)!s}f" if single else repr(float(v)) for v in values)
 
 
-def main():
+def define(name, values, single):
+    lines = textwrap.wrap(literals(values, single), 92)
+    return " \\\n    ".join([f"#define TG_{name}_{32 if single else 64}", *lines])
+
+
+def main(names):
     for single in (True, False):
         for fit in fits(single):
-            coefficients, error = solve(fit)
-            print(f"{fit.name} (error {mp.nstr(error, 2)}): {literals(coefficients, single)}")
-        print("LN2:", literals(split(+mp.ln2, (15, 24) if single else (41, 53)), single))
-        widths = (24, 24, 24) if single else (33, 33, 33, 53)
-        print("HALF_PI:", literals(split(mp.pi / 2, widths), single))
+            if fit.name in names or not names:
+                coefficients, error = solve(fit)
+                print(define(fit.name, coefficients, single))
+                print(f"{fit.name}: error {mp.nstr(error, 2)}", file=sys.stderr)
+        sums = {
+            "LN2": (+mp.ln2, (15, 24) if single else (41, 53)),
+            "LOG10_2": (mp.log10(2), (15, 24) if single else (41, 53)),
+            "HALF_PI": (mp.pi / 2, (24, 24, 24) if single else (33, 33, 33, 53)),
+            "DIGAMMA_ZERO": (DIGAMMA_ZERO, (24, 24) if single else (53, 53)),
+        }
+        for name, (value, widths) in sums.items():
+            if name in names or not names:
+                print(define(name, split(value, widths), single))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

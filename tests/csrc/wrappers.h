@@ -33,11 +33,7 @@
 WRAP_UNARY(abs) WRAP_UNARY(sign) WRAP_BINARY(max) WRAP_BINARY(min) WRAP_BINARY(floordiv) WRAP_BINARY(mod) WRAP_BINARY(power)
 
 #if TESTED_IS_FLOAT
-WRAP_UNARY(floor) WRAP_UNARY(ceil) WRAP_UNARY(trunc) WRAP_UNARY(round) WRAP_UNARY(sqrt) WRAP_UNARY(rsqrt)
-WRAP_UNARY(exp) WRAP_UNARY(expm1) WRAP_UNARY(log) WRAP_UNARY(log2) WRAP_UNARY(log1p)
-WRAP_UNARY(sin) WRAP_UNARY(cos) WRAP_UNARY(tan) WRAP_UNARY(asin) WRAP_UNARY(acos) WRAP_UNARY(atan)
-WRAP_UNARY(sinh) WRAP_UNARY(cosh) WRAP_UNARY(tanh) WRAP_UNARY(sigmoid) WRAP_UNARY(erf)
-WRAP_BINARY(mulz) WRAP_BINARY(logaddexp) WRAP_BINARY(atan2)
+WRAP_FLOAT_PRIMITIVES
 MAP(fma, TESTED, FN(fma)(A, B, C))
 MAP(to_half, u16, FN(to_half)(A))
 MAP(from_half, f32, CALL(tg_from_half, f32)(READ(u16, a)))

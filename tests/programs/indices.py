@@ -65,6 +65,7 @@ def points(dims):
 class Indices:
     def __init__(self, seed, dtype, smooth, scale, symbolic, ties):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.variants = random.Random(f"{seed}")  # for choices that leave the structure as it is
         self.dtype, self.smooth, self.ties = dtype, smooth, ties
         choices, self.most_points = SCALES[scale]
         in_a_third = self.chance(1 / 3)

@@ -30,6 +30,19 @@ UNARY = (
     lambda x: (1 + x * x) ** -0.75,
     lambda x: 0.5 * x + 0.25,
 )
+SPECIAL = (
+    *(te.erfc, te.asinh),
+    lambda x: te.erfinv(te.sin(x) / 2),
+    lambda x: te.lgamma(2 + te.sin(x)),
+    lambda x: te.digamma(2 + te.cos(x)),
+    lambda x: te.polygamma(1, 2.5 + te.cos(x)),
+    lambda x: te.acosh(2 + x * x / 4),
+    lambda x: te.atanh(te.sin(x) / 2),
+    lambda x: te.exp2(x / 4),
+    lambda x: te.log10(1 + x * x),
+    lambda x: te.hypot(x, 0.5),
+    lambda x: (1.5 + x * x) ** -2,
+)
 BINARY = (
     *(operator.add, operator.add, operator.add, operator.sub, operator.sub),
     *(te.max, te.min, te.logaddexp),
@@ -149,7 +162,10 @@ class Values(Indices):
 
     def unary(self, scope, depth):
         inner = self.value(scope, depth)
-        return Value(self.pick(*UNARY)(inner.expr), max(inner.size, 1.5))
+        function = self.pick(*UNARY)
+        if self.variants.random() < 0.25:
+            function = self.variants.choice(SPECIAL)
+        return Value(function(inner.expr), max(inner.size, 1.5))
 
     def binary(self, scope, depth):
         a, b = self.value(scope, depth), self.value(scope, depth)

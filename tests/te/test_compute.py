@@ -12,7 +12,8 @@ from tests.te.helpers import assert_equal, computed, constants, value_of
 FLOATS = np.array([0, -0.0, 0.3, -0.5, 0.5, 1, 1.5, 2.5, -2.5, 7, 800, np.inf, -np.inf, np.nan])
 INTEGERS = np.array([0, 1, -1, 2, -3, 7, 63, 100, 2**62, -(2**63)])
 SAME_NAME = "exp expm1 log log2 log1p sqrt sin cos tan asin acos atan sinh cosh tanh abs sign"
-MEANINGS = {name: getattr(np, name) for name in f"{SAME_NAME} floor ceil trunc round isnan".split()}
+SAME_NAME += " exp2 log10 asinh acosh atanh floor ceil trunc round isnan isinf isfinite"
+MEANINGS = {name: getattr(np, name) for name in SAME_NAME.split()}
 MEANINGS |= {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
