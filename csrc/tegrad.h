@@ -23,12 +23,13 @@
 #endif
 
 /* Memory aligned to a cache line, to be released with free(). NULL always means failure. */
-static inline void *tg_allocate(int64_t count, int64_t item_size) {
+TG_FUNCTION void *tg_allocate(int64_t count, int64_t item_size) {
     const size_t line = 64;
     size_t bytes;
-    if (count < 0 || item_size < 0 || __builtin_mul_overflow(count, item_size, &bytes) ||
-        bytes > (size_t)PTRDIFF_MAX - line)
-        return NULL;
+    if (count < 0 || item_size < 0) return NULL;
+    /* With signed operands, clang calls a function that gcc's library for ARM lacks. */
+    if (__builtin_mul_overflow((size_t)count, (size_t)item_size, &bytes)) return NULL;
+    if (bytes > (size_t)PTRDIFF_MAX - line) return NULL;
     /* aligned_alloc wants a multiple of the alignment, and may answer NULL to a size of 0. */
     void *memory = aligned_alloc(line, bytes ? (bytes + line - 1) / line * line : line);
 #ifdef MADV_HUGEPAGE
@@ -50,15 +51,15 @@ TG_APART void tg_release(void **slots, int count) {
 }
 
 /* A count of elements, rounded up so that threads' parts of an array share no cache line. */
-static inline int64_t tg_padded(int64_t count) { return (count + 63) & -64; }
+TG_FUNCTION int64_t tg_padded(int64_t count) { return (count + 63) & -64; }
 
 /* A hint, which is harmless at any offset. */
-static inline void tg_prefetch(const void *array, int64_t offset, size_t item_size) {
+TG_FUNCTION void tg_prefetch(const void *array, int64_t offset, size_t item_size) {
     __builtin_prefetch((const void *)((uintptr_t)array + (uintptr_t)offset * item_size));
 }
 
 /* Set a status that several threads share. */
-static inline void tg_raise(int *status, int value) {
+TG_FUNCTION void tg_raise(int *status, int value) {
     __atomic_store_n(status, value, __ATOMIC_RELAXED);
 }
 
@@ -68,12 +69,12 @@ static inline void tg_raise(int *status, int value) {
 #define TG_PRAGMA(text) _Pragma(#text)
 #define TG_PARALLEL_FOR(steps, condition) \
     TG_PRAGMA(omp parallel for num_threads(threads) schedule(dynamic, (steps) / threads / 16 + 1) condition)
-static inline int tg_thread(void) { return omp_get_thread_num(); }
-static inline int tg_default_threads(void) { return omp_get_max_threads(); }
+TG_FUNCTION int tg_thread(void) { return omp_get_thread_num(); }
+TG_FUNCTION int tg_default_threads(void) { return omp_get_max_threads(); }
 #else
 #define TG_PARALLEL_FOR(steps, condition)
-static inline int tg_thread(void) { return 0; }
-static inline int tg_default_threads(void) { return 1; }
+TG_FUNCTION int tg_thread(void) { return 0; }
+TG_FUNCTION int tg_default_threads(void) { return 1; }
 #endif
 
 /* Scalars are the one-lane instance of the vector templates, so both give the same bits. */

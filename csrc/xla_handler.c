@@ -8,14 +8,14 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "abi.h"
 #include "xla/ffi/api/c_api.h"
 
-typedef int Entry(void *const *buffers, const int64_t *sizes, int threads, int64_t *fault);
 typedef void Describe(int status, const int64_t *fault, char *text, int room);
 
 typedef struct Call {
     int64_t key;
-    Entry *entry;
+    tg_kernel *entry;
     const int64_t *sizes;
     void *const *constants;
     int threads, constant_count, fault_length;
@@ -27,7 +27,7 @@ enum { BUCKETS = 1024, MESSAGE_BYTES = 8192 };
 static _Atomic(Call *) calls[BUCKETS];
 
 /* Returns 0, or 1 when out of memory. All that the arguments point to must stay alive. */
-int tg_xla_register(int64_t key, Entry *entry, const int64_t *sizes, int threads,
+int tg_xla_register(int64_t key, tg_kernel *entry, const int64_t *sizes, int threads,
                     void *const *constants, int constant_count, int fault_length,
                     Describe *describe) {
     Call *call = malloc(sizeof *call);

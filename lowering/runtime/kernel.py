@@ -15,6 +15,7 @@ from lowering.ir.signature import Buffer
 from lowering.pipeline import lower, lower_for
 from lowering.runtime.arrays import Array, Shape, as_buffer, as_input, as_targets, is_dense
 from lowering.runtime.compiler import Compilation
+from lowering.runtime.export import Exported, Files, Folder, export
 from lowering.runtime.host import default_threads, thread_count
 from lowering.runtime.loader import ffi, load_library
 from lowering.runtime.plan import CallPlan, CallPlanner
@@ -228,6 +229,16 @@ class Kernel:
         """Cut each output whose length depends on the data, and drop the lengths."""
         for place in reversed(self._trims):
             results[place] = results[place][: results.pop()]
+
+    def export(self, folder: Folder, name: str, cpu: str = "portable") -> Files:
+        """Write `name.c` and `name.h` in `folder`. They build with no Python and no other file.
+
+        The header declares `int name(inputs..., outputs..., sizes...)`, with symbolic sizes in
+        alphabetical order. `cpu` is "portable", "avx2", "avx512", "neon", "native", or a name
+        such as "znver4".
+        """
+        function = Exported("", "Compute the outputs from the inputs.", *self._graph())
+        return export(folder, name, [function], cpu, self._optimize)
 
     def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[Any, ...]]:
         outputs, inputs = self._graph()

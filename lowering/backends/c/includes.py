@@ -31,6 +31,11 @@ def includes(code: str, widths: Collection[int], calls_routines: bool) -> str:
     return "\n".join(lines)
 
 
+def vector_widths(head: str) -> set[int]:
+    """Those that `includes` was given."""
+    return set(map(int, re.findall(r"TG_LANES (\d+)", head)))
+
+
 def _types(calls: Iterable[tuple[str, str, str]]) -> str:
     tags = {tag for op, own, _ in set(calls) for tag in (own, *_ALSO_NEEDS.get(op, ()))}
     return f"({' | '.join(f'TG_{tag.upper()}' for tag in sorted(tags)) or 0})"

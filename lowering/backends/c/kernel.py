@@ -28,6 +28,7 @@ from te.index.simplify import maximum
 from te.ir.printer import Names
 from te.ir.tensor import Tensor
 
+_MAX_COMMENT_LINES = 24
 _MAX_OPTIMISED_ENTRY_LINES = 200  # with no loop, a longer one is slow to optimise and gains nothing
 
 
@@ -35,8 +36,9 @@ def emit_c(program: Program) -> str:
     return emit_source(program).text()
 
 
-def emit_source(program: Program) -> Source:
-    return _Entry(program).source()
+def emit_source(program: Program, head: str = ENTRY, spell: Expressions | None = None) -> Source:
+    """Programs that share the names of `spell` can share a file, each under its own `head`."""
+    return _Entry(program, spell or Expressions(Names())).source(head)
 
 
 class _Callee(NamedTuple):
@@ -49,8 +51,8 @@ class _Callee(NamedTuple):
 class _Entry(Statements):
     """Spells the statements outside nests."""
 
-    def __init__(self, program: Program) -> None:
-        super().__init__(Names(), {})
+    def __init__(self, program: Program, spell: Expressions) -> None:
+        super().__init__(spell, {})
         self._program = program
         self._functions: list[Function] = []
         self._callees: dict[Hashable, _Callee] = {}
@@ -62,7 +64,7 @@ class _Entry(Statements):
         self._slots: dict[Tensor, int] = {}
         self._can_fail = self._threaded = self._in_threads = self._calls_routines = False
 
-    def source(self) -> Source:
+    def source(self, head: str) -> Source:
         program, spell = self._program, self.spell
         declarations = []
         given = (*program.inputs, *program.constants)
@@ -85,7 +87,7 @@ class _Entry(Statements):
             prologue += [f"{_pointer(tensor)}{spell.array(tensor)};" for tensor in self._slots]
             epilogue.insert(0, f"tg_release(held, {len(self._slots)});")
         label = "done:\n" if self._can_fail else ""
-        entry = f"{ENTRY} {{\n{_block(prologue + body)}\n{label}{_block(epilogue)}\n}}\n"
+        entry = f"{head} {{\n{_block(prologue + body)}\n{label}{_block(epilogue)}\n}}\n"
         if len(body) > _MAX_OPTIMISED_ENTRY_LINES and not any("for (" in line for line in body):
             entry = f"TG_UNOPTIMISED\n{entry}"
         code = "".join([entry, *(function.body for function in self._functions)])
@@ -210,7 +212,8 @@ class _Entry(Statements):
 
     def _define_nest(self, nest: StageBody, structure: Structure) -> tuple[str, list[Operand]]:
         """Restrict-qualified parameters let the compiler keep values in registers."""
-        inner, arrays = Statements(Names(), self.hints, structure.first_check), tensors_in([nest])
+        inner = Statements(type(self.spell)(Names()), self.hints, structure.first_check)
+        arrays = tensors_in([nest])
         hinted = (hint for s in descendants(nest.body) for hint in self.hints.get(id(s), ()))
         arrays |= {tensor: False for tensor, _ in hinted if tensor not in arrays}
         lines, parameters = self._spelt(inner.spell, arrays, lambda: inner.body(nest.body))
@@ -223,7 +226,10 @@ class _Entry(Statements):
             declared += ["int64_t *fault", "int status"]
             lines.append("return 0;")
         head = f"{result} {name}({', '.join(declared) or 'void'})"
-        self._functions.append(Function(comment(nest.comment), head, _block(lines), is_leaf=True))
+        about = nest.comment
+        if len(about) > _MAX_COMMENT_LINES:
+            about = (*about[:_MAX_COMMENT_LINES], "...")
+        self._functions.append(Function(comment(about), head, _block(lines), is_leaf=True))
         return name, list(parameters)
 
     def _define_loop(self, loop: For) -> tuple[str, list[Operand]]:

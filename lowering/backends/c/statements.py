@@ -20,7 +20,6 @@ from te.core import dtypes
 from te.core.nodes import TRUE, ZERO, Node, const, is_const, make
 from te.core.primitives import apply, cast
 from te.core.reductions import combine
-from te.ir.printer import Names
 
 
 class Line(NamedTuple):
@@ -47,8 +46,8 @@ def without_unused(lines: list[Line]) -> tuple[list[str], set[str]]:
 class Statements:
     """A function that checks indices is given the `status` of its check `first_check`."""
 
-    def __init__(self, names: Names, hints: Hints, first_check: int | None = None) -> None:
-        self.spell, self.hints = Expressions(names), hints
+    def __init__(self, spell: Expressions, hints: Hints, first_check: int | None = None) -> None:
+        self.spell, self.hints = spell, hints
         self._first_check = first_check or 0
         self._count = 0
 

@@ -1,20 +1,28 @@
 """Users' text as C identifiers and comments, and dtypes as C types."""
 
 import re
+from collections.abc import Sequence
 
 _KEYWORDS = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else
     enum extern false float for goto if inline int long nullptr register restrict return short
     signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
     union unsigned void volatile while
-    linux unix i386 errno stdin stdout stderr done held buffers sizes threads fault status
-    main tegrad_kernel
+    and and_eq bitand bitor catch char8_t char16_t char32_t class co_await co_return co_yield compl
+    concept const_cast consteval constinit decltype delete dynamic_cast explicit export friend
+    mutable namespace new noexcept not not_eq operator or or_eq private protected public
+    reinterpret_cast requires static_cast template this throw try typeid typename using virtual
+    wchar_t xor xor_eq
 """
-_RESERVED = frozenset(_KEYWORDS.split())
+_OTHER_RESERVED = """
+    linux unix i386 errno stdin stdout stderr done held buffers sizes threads fault status
+    main tegrad_kernel I complex imaginary noreturn math_errhandling
+"""
+KEYWORDS = frozenset(_KEYWORDS.split())  # of C, and of C++, which reads an export's header
+_RESERVED = KEYWORDS | set(_OTHER_RESERVED.split())
 _RESERVED_START = re.compile(r"tg_|omp_|\d|$")
 _TYPE_OR_MACRO = re.compile(r"[fiu]\d+x\d+|u?int\d+_t|[A-Z][A-Z0-9_]{2,}")
 _MAX_NAME_CHARACTERS = 40
-_MAX_COMMENT_LINES = 24
 
 _NAMES = {"float16": "f16", "bool": "b8"}
 _STORED_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
@@ -27,11 +35,17 @@ def identifier(wish: str) -> str:
     return f"{name}_" if name in _RESERVED or _TYPE_OR_MACRO.fullmatch(name) else name
 
 
-def comment(lines: tuple[str, ...]) -> str:
-    shown = (*lines[:_MAX_COMMENT_LINES], "...") if len(lines) > _MAX_COMMENT_LINES else lines
-    escaped = (line.encode("unicode_escape").decode() for line in shown)
+def comment(lines: Sequence[str]) -> str:
+    escaped = (line.encode("unicode_escape").decode() for line in lines)
     safe = [re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", line) for line in escaped]
-    return "/* " + "\n * ".join(safe) + " */"
+    return ("/* " + "\n * ".join(safe) + " */").replace(" * \n", " *\n")
+
+
+def string_literal(text: str) -> str:
+    """In UTF-8. An octal escape, unlike a hexadecimal one, ends by itself."""
+    signs = map(chr, text.encode(errors="replace"))
+    escaped = (s if " " <= s <= "~" and s not in '"?\\' else f"\\{ord(s):03o}" for s in signs)
+    return f'"{"".join(escaped)}"'
 
 
 def tag(dtype: str) -> str:
