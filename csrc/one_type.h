@@ -99,6 +99,10 @@ TG_INLINE T FN(select)(int on, T a, T b) { return on ? a : b; }
 #undef EACH_LANE
 #undef X86_BYTES
 #undef X86
+#undef NEON
+#undef NEON1
+#undef NEON2
+#undef NEON_SHAPE
 #undef AVX512
 #undef AVX512_MASK
 

@@ -70,6 +70,19 @@ typedef double PF __attribute__((vector_size(PIECE_BYTES)));
 #define X86_BYTES 0
 #endif
 
+/* NEON1("fsqrt", x) and NEON2 are one instruction on whole registers. <arm_neon.h> is slow to
+ * parse, and the builtins behind it differ between compilers. */
+#if defined(__aarch64__) && BITS >= 32 && PIECE_BYTES == 16
+#if BITS == 32
+#define NEON_SHAPE ".4s"
+#else
+#define NEON_SHAPE ".2d"
+#endif
+#define NEON(text, ...) ({ P out; __asm__(text : "=w"(out) : __VA_ARGS__); out; })
+#define NEON1(op, a) NEON(op " %0" NEON_SHAPE ", %1" NEON_SHAPE, "w"(a))
+#define NEON2(op, a, b) NEON(op " %0" NEON_SHAPE ", %1" NEON_SHAPE ", %2" NEON_SHAPE, "w"(a), "w"(b))
+#endif
+
 /* AVX512(op) is the masked builtin for a piece, and AVX512_MASK turns a PI into its operand. */
 #if X86_BYTES && TG_REGISTER_BYTES == 64
 #if X86_BYTES == 64

@@ -53,6 +53,8 @@ TG_INLINE int FN(wide_any)(I on) {
     return X86(movmsk, 256)((PF)merged) != 0;
 #elif X86_BYTES == 16
     return X86(movmsk, )((PF)merged) != 0;
+#elif defined(NEON)
+    return ((PI)NEON("umaxv %s0, %1.4s", "w"(merged)))[0] != 0;
 #else
     int any = 0;
     TG_UNROLLED(lane, PIECE_LANES) any |= (int)merged[lane];

@@ -47,6 +47,8 @@ TG_INLINE P FN(piece_sqrt)(P x) {
     return X86(sqrt, 256)(x);
 #elif X86_BYTES == 16
     return X86(sqrt, )(x);
+#elif defined(NEON)
+    return NEON1("fsqrt", x);
 #else
     TG_UNROLLED(lane, PIECE_LANES) x[lane] = LIBM(sqrt)(x[lane]);
     return x;
@@ -78,6 +80,9 @@ TG_INLINE V FN(at_most)(V limit, V x) { BY_PIECE(EXTREME(min, PIECE(limit), PIEC
 TG_INLINE V FN(max)(V a, V b) { BY_PIECE(EXTREME(max, PIECE(a), PIECE(b))); }
 TG_INLINE V FN(min)(V a, V b) { BY_PIECE(EXTREME(min, PIECE(a), PIECE(b))); }
 #undef EXTREME
+#elif defined(NEON)
+TG_INLINE V FN(max)(V a, V b) { BY_PIECE(NEON2("fmax", PIECE(a), PIECE(b))); }
+TG_INLINE V FN(min)(V a, V b) { BY_PIECE(NEON2("fmin", PIECE(a), PIECE(b))); }
 #elif defined(AVX512)
 TG_INLINE V FN(max)(V a, V b) { return BLEND(EQ(a, a), FN(at_least)(a, b), a); }
 TG_INLINE V FN(min)(V a, V b) { return BLEND(EQ(a, a), FN(at_most)(a, b), a); }
@@ -101,6 +106,11 @@ TG_INLINE V FN(floor)(V x) { BY_PIECE(ROUND(PIECE(x), 9)); }
 TG_INLINE V FN(ceil)(V x) { BY_PIECE(ROUND(PIECE(x), 10)); }
 TG_INLINE V FN(trunc)(V x) { BY_PIECE(ROUND(PIECE(x), 11)); }
 #undef ROUND
+#elif defined(NEON)
+TG_INLINE V FN(round)(V x) { BY_PIECE(NEON1("frintn", PIECE(x))); }
+TG_INLINE V FN(floor)(V x) { BY_PIECE(NEON1("frintm", PIECE(x))); }
+TG_INLINE V FN(ceil)(V x) { BY_PIECE(NEON1("frintp", PIECE(x))); }
+TG_INLINE V FN(trunc)(V x) { BY_PIECE(NEON1("frintz", PIECE(x))); }
 #else
 TG_INLINE V FN(round)(V x) {
     V size = FN(abs)(x), no_fraction = K(UINT64_C(1) << MANTISSA_BITS);

@@ -42,9 +42,9 @@ def exports(tmp_path_factory):
     layer.export(folder, "layer")
 
     table = te.placeholder((te.var("n"),), "float64", 'the "table" */')
-    at = te.placeholder((3,), "int32", "at")
+    at = te.placeholder((3,), "int64", "at")
     picked = te.compute((3,), lambda i: table[at[i]], "picked")
-    hashed = te.compute((3,), lambda i: (at[i] + 1) * 2_000_000_000 > 0, "hashed")
+    hashed = te.compute((3,), lambda i: (at[i] + 1) * 2**62 > 0, "hashed")
     rest = te.compute((te.var("n") - 2,), lambda i: table[i], "rest")
     outputs = [picked, hashed, rest, te.ops.argsort(table), te.ops.flatnonzero(at)]
     look_up = lowering.build(outputs, [table, at])
@@ -57,7 +57,7 @@ def exports(tmp_path_factory):
 def test_two_exports_in_one_program_match_their_kernels(exports, toolchain):
     folder, layer, look_up = exports
     arrays = [normal(t, {"rows": 37, "Width": 20}) for t in layer.program.inputs]
-    table, at = np.array([3.0, 1, 2, 0]), np.array([3, 0, 1], "int32")
+    table, at = np.array([3.0, 1, 2, 0]), np.array([3, 0, 1])
     *whole, cut = look_up(table, at)
     results = [*whole, np.zeros((3, *cut.shape[1:]), cut.dtype), np.array(0)]
     uses = [
