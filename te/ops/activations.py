@@ -1,4 +1,4 @@
-"""Activations, dropout and losses."""
+"""Activations, softmax with its cross entropy, and dropout."""
 
 import math
 from collections.abc import Callable
@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 import te
-from te.core import dtypes
 from te.core.nodes import is_const
 from te.ir.expr import Expr
 from te.ir.tensor import Tensor
 from te.ops import reductions
 from te.ops.arguments import (
-    as_element_of,
     as_float,
     as_fraction,
     as_integer,
+    as_number,
     at_least_float32,
     axis_of,
     operator,
@@ -25,8 +24,13 @@ from te.ops.arguments import (
     require_shape,
 )
 from te.ops.arithmetic import pointwise
-from te.ops.indexing import Index, compute, flat_index, inserted, over, replaced
-from te.ops.special import NORMAL_TAIL_END, normal_tail
+from te.ops.indexing import Index, ceil_div, compute, flat_index, replaced
+from te.ops.losses import class_loss
+from te.ops.reshaping import scalar_as_line
+
+_SELU_GAIN, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_NORMAL_TAIL_END = 40.0  # standard deviations, beyond which the tail underflows even in float64
+_MISH_SATURATION = 20.0  # the argument from which its gate is 1, even in float64
 
 
 @operator
@@ -69,11 +73,11 @@ def gelu(x: Tensor, approximate: str = "none") -> Tensor:
 
     def element(v: Expr) -> Any:
         size = te.if_then_else(v < 0, -v, v)  # unlike abs, it has a slope at 0
-        size = te.if_then_else(size > NORMAL_TAIL_END, NORMAL_TAIL_END, size)
+        size = te.if_then_else(size > _NORMAL_TAIL_END, _NORMAL_TAIL_END, size)
         if approximate == "tanh":
             tail = te.sigmoid(-math.sqrt(8 / math.pi) * (size + 0.044715 * size**3))
         else:
-            tail = normal_tail(size)
+            tail = 0.5 * te.erfc(size * math.sqrt(0.5))
         return te.if_then_else(v < 0, 0, v) - size * tail
 
     return pointwise("gelu", element, as_float(x))
@@ -87,6 +91,116 @@ def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
         return te.if_then_else(v * slope > limit, v, te.logaddexp(v * slope, 0) / slope)
 
     return pointwise("softplus", element, x, beta, threshold)
+
+
+def _exponential_unit(name: str, x: Tensor, gain: Any, tail_gain: Any, tail_rate: Any) -> Tensor:
+    def element(v: Expr) -> Any:
+        return te.if_then_else(v > 0, gain * v, tail_gain * te.expm1(v * tail_rate))
+
+    return pointwise(name, element, as_float(x))
+
+
+@operator
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """x where it is positive, else alpha * (exp(x) - 1)."""
+    return _exponential_unit("elu", x, 1, as_number(alpha, "The alpha of elu"), 1)
+
+
+@operator
+def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """x where it is positive, else alpha * (exp(x / alpha) - 1)."""
+    depth = as_number(alpha, "The alpha of celu")
+    return _exponential_unit("celu", x, 1, depth, 1 / depth)
+
+
+@operator
+def selu(x: Tensor) -> Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+    return _exponential_unit("selu", x, _SELU_GAIN, _SELU_GAIN * _SELU_ALPHA, 1)
+
+
+def _gated(name: str, x: Tensor, gate: Callable[[Any], Any]) -> Tensor:
+    """x times a gate that goes from 0 to 1. At either infinity that product would give NaN."""
+
+    def element(v: Expr) -> Any:
+        finite = te.if_then_else(v == -math.inf, 0, v * gate(v))
+        return te.if_then_else(v == math.inf, v, finite)
+
+    return pointwise(name, element, as_float(x))
+
+
+@operator
+def silu(x: Tensor) -> Tensor:
+    """x * sigmoid(x)."""
+    return _gated("silu", x, te.sigmoid)
+
+
+@operator
+def mish(x: Tensor) -> Tensor:
+    """x * tanh(softplus(x))."""
+
+    def gate(v: Expr) -> Any:
+        odds = te.exp(te.if_then_else(v > _MISH_SATURATION, _MISH_SATURATION, v))
+        excess = odds * (odds + 2)  # tanh(log(1 + odds)) is a ratio of polynomials
+        return excess / (excess + 2)
+
+    return _gated("mish", x, gate)
+
+
+@operator
+def glu(x: Tensor, axis: int = -1) -> Tensor:
+    """The first half of x along an axis, times the sigmoid of the second."""
+    axis = axis_of(x, axis)
+    extent = x.shape[axis]
+    if isinstance(extent, int) and extent % 2:
+        raise ValueError(f"glu halves axis {axis} of {x.name} {x.shape}, whose size is odd.")
+    half = ceil_div(extent, 2)  # so that an odd size fails the call
+
+    def element(*i: Any) -> Any:
+        return x[i] * te.sigmoid(x[replaced(i, axis, i[axis] + half)])
+
+    return compute(replaced(x.shape, axis, half), element, "glu")
+
+
+@operator
+def logsigmoid(x: Tensor) -> Tensor:
+    """log(sigmoid(x)), without underflow."""
+    return pointwise("logsigmoid", lambda v: -te.logaddexp(-v, 0), x)
+
+
+@operator
+def softsign(x: Tensor) -> Tensor:
+    """x / (1 + abs(x))."""
+    return pointwise("softsign", lambda v: v / (1 + te.abs(v)), x)
+
+
+def _between(value: Any, low: Any, high: Any) -> Any:
+    """Unlike `clip`, it has no slope at a bound."""
+    return te.if_then_else(value <= low, low, te.if_then_else(value >= high, high, value))
+
+
+@operator
+def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """x limited to a range, with gradient 0 at its ends."""
+    return pointwise("hardtanh", _between, x, min_val, max_val)
+
+
+@operator
+def relu6(x: Tensor) -> Tensor:
+    """x limited to the range from 0 to 6."""
+    return pointwise("relu6", _between, x, 0, 6)
+
+
+@operator
+def hardsigmoid(x: Tensor) -> Tensor:
+    """A straight line from 0 at -3 to 1 at 3, and flat beyond."""
+    return pointwise("hardsigmoid", lambda v: (_between(v, -3, 3) + 3) / 6, x)
+
+
+@operator
+def hardswish(x: Tensor) -> Tensor:
+    """x * hardsigmoid(x)."""
+    return _gated("hardswish", x, lambda v: (_between(v, -3, 3) + 3) / 6)
 
 
 def _below_peak(x: Tensor, axis: int) -> Callable[[Index], Any]:
@@ -106,9 +220,12 @@ def _log_probability(x: Tensor, axis: int) -> Callable[[Index], Any]:
 
 
 @operator
+@scalar_as_line
 @at_least_float32
-def softmax(x: Tensor, axis: int = -1) -> Tensor:
+def softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     """exp(x), scaled to sum to 1 along an axis."""
+    if dtype is not None:
+        return softmax(x.astype(dtype), axis)
     x, axis = as_float(x), axis_of(x, axis)
     shifted = _below_peak(x, axis)
     weights = compute(x.shape, lambda *i: te.exp(shifted(i)), "weights")
@@ -117,16 +234,14 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 
 @operator
+@scalar_as_line
 @at_least_float32
-def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
+    if dtype is not None:
+        return log_softmax(x.astype(dtype), axis)
     element = _log_probability(as_float(x), axis_of(x, axis))
     return compute(x.shape, lambda *i: element(i), "log_softmax")
-
-
-def _weighted(surprise: Expr, weight: Expr) -> Any:
-    """Their product, where an impossible class costs nothing if it has no weight."""
-    return te.if_then_else((weight == 0) & (surprise == math.inf), 0, surprise) * weight
 
 
 @operator
@@ -141,46 +256,12 @@ def cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """PyTorch's cross entropy. Classes lie on axis 1, and targets are indices or probabilities."""
-    require_choice(reduction, "The reduction of cross_entropy", ("mean", "sum", "none"))
     smoothing = as_fraction(label_smoothing, "The label_smoothing of cross_entropy")
-    logits, axis = as_float(logits), axis_of(logits, 1 if logits.ndim > 1 else 0)
-    classes, samples = logits.shape[axis], replaced(logits.shape, axis)
-    is_soft = dtypes.is_float(target.dtype)
-    kind, shape = ("probabilities", logits.shape) if is_soft else ("class indices", samples)
-    require_shape(target, f"A target of {kind}", shape)
-    if weight is not None:
-        require_shape(weight, "The weight of cross_entropy", [classes])
-    log_probability = _log_probability(logits, axis)
-
-    def weight_of(label: Any) -> Any:
-        return as_element_of(logits, 1) if weight is None else weight[label]
-
-    def loss(*sample: Any) -> Any:
-        def surprise(label: Any) -> Any:
-            value = -log_probability(inserted(sample, axis, label))
-            return value if weight is None else _weighted(value, weight[label])
-
-        c = over(classes, "c")
-        if is_soft:
-            value = te.sum(_weighted(surprise(c), target[inserted(sample, axis, c)]), c)
-        else:
-            value = surprise(target[sample])
-        if not is_const(smoothing.node, 0):
-            spread = te.sum(surprise(c), c) / classes
-            value = _weighted(value, 1 - smoothing) + _weighted(spread, smoothing)
-        return value if is_soft else te.if_then_else(target[sample] != ignore_index, value, 0)
-
-    losses = compute(samples, loss, "cross_entropy")
-    if reduction != "mean":
-        return losses if reduction == "none" else reductions.sum(losses)
-    if is_soft:
-        return reductions.mean(losses)
-
-    def weighted_mean(i: Index, loops: list[Any]) -> Any:
-        counted = te.sum(weight_of(target[i]), loops, where=target[i] != ignore_index)
-        return te.sum(losses[i], loops) / counted
-
-    return reductions.reduced(losses, None, False, "cross_entropy", weighted_mean)
+    logits = as_float(logits)
+    element = _log_probability(logits, axis_of(logits, 1 if logits.ndim > 1 else 0))
+    return class_loss(
+        "cross_entropy", logits, element, target, weight, ignore_index, reduction, smoothing
+    )
 
 
 def _mixed(bits: Expr) -> Any:

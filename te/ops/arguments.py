@@ -21,9 +21,15 @@ from te.ops.indexing import Size, as_size, is_below
 Function = TypeVar("Function", bound=Callable[..., Any])
 Axes = int | Sequence[int] | None
 
+SPATIAL_AXES = ("depth", "height", "width")
+
 # What NumPy, PyTorch or Relay call the same parameters.
 _OTHER_SPELLINGS = {
+    "input": "x",
     "dim": "axis",
+    "dims": "axis",
+    "dimension": "axis",
+    "ddof": "correction",
     "keepdim": "keepdims",
     "min": "a_min",
     "max": "a_max",
@@ -51,7 +57,7 @@ def operator(function: Function) -> Function:
         kind = parameters[name].annotation if name in parameters else None
         if kind is Tensor or (name in tensors and value is not None):
             return as_tensor(value, f"The {name} of {function.__name__}")
-        if kind is bool and not _is_flag(value):
+        if kind in (bool, bool | None) and not _is_flag(value):
             raise TypeError(
                 f"The {name} of {function.__name__} must be True or False, but is {value!r:.60}. "
                 f"Its positional arguments are ({', '.join(positional)})."
@@ -63,6 +69,8 @@ def operator(function: Function) -> Function:
         for alias, name in aliases:
             if alias in kwargs and name not in kwargs:
                 kwargs[name] = kwargs.pop(alias)
+        if kwargs.pop("inplace", False):
+            raise ValueError(f"{function.__name__} cannot work in place. Use its result instead.")
         args = (*map(converted, positional, args), *args[len(positional) :])
         kwargs = {key: converted(key, value) for key, value in kwargs.items()}
         given = dict(zip(positional, args, strict=False)) | kwargs
@@ -74,9 +82,15 @@ def operator(function: Function) -> Function:
             # It fixed a precision that none of its operands has, so it is defined again in float64.
             result = _mapped(function, args, kwargs, lambda x: _float64(x) if x in weak else x)
         is_long = any(x.has_long_integers for x in weak)
-        return _each(result, functools.partial(_weakened, is_long=is_long))
+        return each_result(result, functools.partial(_weakened, is_long=is_long))
 
     return cast(Function, dispatched(wrapper))
+
+
+def operator_named(name: str, function: Function) -> Function:
+    """One of a family of operators that share a definition."""
+    function.__name__ = function.__qualname__ = name
+    return operator(function)
 
 
 def _is_flag(value: Any) -> bool:
@@ -102,22 +116,25 @@ def _mapped(
     return function(*map(changed, args), **{key: changed(v) for key, v in kwargs.items()})
 
 
-def _each(result: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    return change(result) if isinstance(result, Tensor) else tuple(map(change, result))
+def each_result(result: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """`change` of one tensor, or of each in a tuple, which keeps its names."""
+    if isinstance(result, Tensor):
+        return change(result)
+    return getattr(result, "_make", tuple)(map(change, result))
 
 
-def _strong_floats(values: Iterable[Any]) -> set[str]:
+def strong_floats(values: Iterable[Any]) -> set[str]:
     dtypes_met = {x.dtype for x in values if isinstance(x, Tensor) and x.precise is None}
     return dtypes_met.intersection(dtypes.FLOATS)
 
 
 def _has_strong_float(result: Any) -> bool:
-    return bool(_strong_floats([result] if isinstance(result, Tensor) else result))
+    return bool(strong_floats([result] if isinstance(result, Tensor) else result))
 
 
 def _weak_operands(operands: Sequence[Tensor | None]) -> set[Tensor]:
     """The weak tensors among them, unless there is a float whose precision they take."""
-    if _strong_floats(operands):
+    if strong_floats(operands):
         return set()
     return {x for x in operands if x is not None and x.precise is not None}
 
@@ -148,14 +165,18 @@ def at_least_float32(function: Function) -> Function:
     """Store an operator's intermediate tensors in float32 or wider, and round only its results."""
 
     def widened(x: Tensor) -> Tensor:
-        return x.astype("float32") if x.dtype == "float16" else x
+        return x if dtypes.computed_as(x.dtype) == x.dtype else x.astype("float32")
+
+    def sets_dtype(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        return names_dtype(inspect.signature(function).bind(*args, **kwargs).arguments.get("dtype"))
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         result = _mapped(function, args, kwargs, widened)
-        if _strong_floats([*args, *kwargs.values()]) != {"float16"}:
+        given = [*strong_floats([*args, *kwargs.values()])]
+        if len(given) != 1 or dtypes.computed_as(given[0]) == given[0] or sets_dtype(args, kwargs):
             return result
-        return _each(result, lambda x: x.astype("float16"))
+        return each_result(result, lambda x: x.astype(given[0]) if x.dtype == "float32" else x)
 
     return cast(Function, wrapper)
 
@@ -203,6 +224,13 @@ def as_fraction(value: Any, role: str) -> Expr:
     return number
 
 
+def as_fixed_float(value: Any, role: str) -> float:
+    """A parameter that decides which formula is used, or a shape."""
+    if isinstance(value, Tensor | Expr | str | bool) or not hasattr(value, "__float__"):
+        raise TypeError(f"{role} must be a fixed number, but is {value!r:.60}.")
+    return float(value)
+
+
 def as_integer(value: Any, role: str, least: int | None = None) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{role} must be a fixed integer, but is {value!r:.60}.")
@@ -230,12 +258,13 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if is_sequence(value) else [value]
 
 
-def as_pair(value: Any, role: str) -> tuple[Any, Any]:
-    """For height and width."""
+def for_each_axis(value: Any, rank: int, role: str) -> list[Any]:
+    """One value for each of the `rank` axes of an image."""
     items = as_list(value)
-    if len(items) not in (1, 2):
-        raise ValueError(f"{role} must be one value or (height, width), but is {value!r:.60}.")
-    return items[0], items[-1]
+    if len(items) not in (1, rank):
+        listed = f" or ({', '.join(SPATIAL_AXES[-rank:])})" if rank > 1 else ""
+        raise ValueError(f"{role} must be one value{listed}, but is {value!r:.60}.")
+    return items * (rank // len(items))
 
 
 def axis_of(x: Tensor, axis: Any, new_axes: int = 0) -> int:
@@ -248,13 +277,14 @@ def axis_of(x: Tensor, axis: Any, new_axes: int = 0) -> int:
 
 
 def axes_of(x: Tensor, axes: Axes, new_axes: int = 0) -> list[int]:
-    """One axis or several, or all of them for None."""
+    """One axis or several, or all of them for None. At rank 0, 0 and -1 stand for no axis."""
     if axes is None:
         return list(range(x.ndim))
-    found = [axis_of(x, axis, new_axes) for axis in as_list(axes)]
+    is_scalar = not x.ndim + new_axes
+    found = [axis_of(x, axis, new_axes + is_scalar) for axis in as_list(axes)]
     if len(set(found)) < len(found):
         raise ValueError(f"{axes} names an axis of {x.name} twice.")
-    return found
+    return [] if is_scalar else found
 
 
 def require_choice(value: Any, role: str, choices: Collection[Any]) -> None:
@@ -271,6 +301,19 @@ def require_rank(x: Tensor, role: str, *axes: str) -> None:
 def require_shape(x: Tensor, role: str, shape: Sequence[Size]) -> None:
     if x.shape != tuple(shape):
         raise ValueError(f"{role} must have shape {tuple(shape)}, but {x.name} is {x.shape}.")
+
+
+def require_shapes(name: str, shape: Sequence[Size], **tensors: Tensor | None) -> None:
+    """Of the optional arguments of the operator `name`."""
+    for role, tensor in tensors.items():
+        if tensor is not None:
+            require_shape(tensor, f"The {role} of {name}", shape)
+
+
+def require_least_rank(x: Tensor, role: str, *axes: str) -> None:
+    """`axes` names those that are needed, with "..." where there may be more."""
+    if x.ndim < len(axes) - 1:
+        raise ValueError(f"{role} must have axes ({', '.join(axes)}), but {x.name} is {x.shape}.")
 
 
 def require_integers(x: Tensor, role: str) -> None:

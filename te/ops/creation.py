@@ -1,15 +1,27 @@
-"""Filled tensors and copies."""
+"""Filled tensors, ranges and copies."""
 
+import math
+import numbers
 from typing import Any
 
+import te
 from te.core import dtypes
 from te.frontend.broadcasting import broadcast_read
 from te.frontend.define import as_shape
 from te.ir.expr import Expr, Scalar, as_expr, convert
 from te.ir.tensor import Tensor
-from te.ops.arguments import as_tensor, operator, require_choice
+from te.ops.arguments import (
+    as_extent,
+    as_fixed_float,
+    as_integer,
+    as_number,
+    as_tensor,
+    operator,
+    require_choice,
+    strong_floats,
+)
 from te.ops.arithmetic import Operand
-from te.ops.indexing import as_size, compute
+from te.ops.indexing import Size, as_size, ceil_div, compute, greatest
 from te.ops.shapes import require_broadcastable
 
 
@@ -64,6 +76,52 @@ def zeros_like(x: Tensor, dtype: Any = None) -> Tensor:
 def ones_like(x: Tensor, dtype: Any = None) -> Tensor:
     """Ones, with the shape of x and by default its dtype."""
     return ones(x.shape, x.dtype if dtype is None else dtype)
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) or (
+        isinstance(value, Expr) and value.dtype in dtypes.INTEGERS
+    )
+
+
+@operator
+def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None) -> Tensor:
+    """From `start`, or from 0, in steps, up to but not including `end`. Integers may be sizes."""
+    start, end = (0, start) if end is None else (start, end)
+    if all(map(_is_whole, (start, end, step))):
+        start, end, step = as_size(start), as_size(end), as_integer(step, "The step of arange")
+        direction = 1 if step > 0 else -1
+        count = ceil_div(direction * (end - start), abs(step)) if step else math.inf
+    else:
+        start, end, step = (
+            as_fixed_float(v, "A bound or step of arange") for v in (start, end, step)
+        )
+        count = (end - start) / step if step else math.inf
+    if isinstance(count, float) and not math.isfinite(count):
+        raise ValueError(f"arange from {start} to {end} in steps of {step} has no end.")
+    count = greatest(math.ceil(count) if isinstance(count, float) else count, 0)
+    kind = "int64" if dtype is None and _is_whole(step) else dtype
+    return compute([count], lambda i: _in_dtype(start + i * step, kind), "arange")
+
+
+def _in_dtype(value: Expr, dtype: Any) -> Expr:
+    return value if dtype is None else value.astype(dtype)
+
+
+@operator
+def linspace(start: Any, end: Any, steps: Size, *, dtype: Any = None) -> Tensor:
+    """`steps` evenly spaced numbers, from `start` to `end` exactly. Those may be rank-0 tensors."""
+    first, last = (as_number(bound, "A bound of linspace") for bound in (start, end))
+    count = as_extent(steps, "The steps of linspace")
+    if dtype is None and (given := strong_floats([start, end])):
+        dtype = max(given)
+    step = (last - first) / greatest(count - 1, 1)
+
+    def element(i: Any) -> Expr:
+        value = te.if_then_else(2 * i < count, first + i * step, last - (count - 1 - i) * step)
+        return _in_dtype(value, dtype)
+
+    return compute([count], element, "linspace")
 
 
 @operator

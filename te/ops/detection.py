@@ -14,8 +14,8 @@ from te.ops.arguments import (
     as_extent,
     as_float,
     as_list,
-    as_pair,
     at_least_float32,
+    for_each_axis,
     operator,
     require_rank,
     require_shape,
@@ -50,8 +50,8 @@ def multibox_prior(
     shapes = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
     halves = np.array([[size * ratio**0.5, size / ratio**0.5] for size, ratio in shapes]) / 2
     reach = constant_tensor(np.hstack([-halves, halves]), name="reach")
-    steps = as_pair(steps, "The steps of multibox_prior")
-    offsets = as_pair(offsets, "The offsets of multibox_prior")
+    steps = for_each_axis(steps, 2, "The steps of multibox_prior")
+    offsets = for_each_axis(offsets, 2, "The offsets of multibox_prior")
     dtype = x.dtype if dtypes.is_float(x.dtype) else "float32"
 
     def centre(position: Any, axis: int, extent: Size) -> Any:

@@ -1,5 +1,6 @@
 """Arithmetic on sizes, fixed or symbolic, and on tuples of indices."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -22,6 +23,17 @@ def compute(shape: Iterable[Size], element: Callable[..., Any], name: str) -> Te
     """`te.compute` for exactly one result."""
     result: Tensor = define.compute(tuple(shape), element, name)
     return result
+
+
+def with_index_names(names: Iterable[str], element: Callable[..., Any]) -> Callable[..., Any]:
+    """`element`, which takes any number of indices, with the names to print them by."""
+
+    def named(*index: Any) -> Any:
+        return element(*index)
+
+    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    named.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return named
 
 
 def _node(value: Any, role: str = "A size") -> Node:

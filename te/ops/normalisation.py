@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 import te
-from te.ir.expr import Expr
 from te.ir.tensor import Tensor
 from te.ops.arguments import (
     Axes,
+    as_extent,
     as_float,
     as_integer,
     as_list,
@@ -17,11 +19,27 @@ from te.ops.arguments import (
     axes_of,
     axis_of,
     operator,
+    require_least_rank,
     require_shape,
+    require_shapes,
 )
-from te.ops.indexing import Index, as_size, compute, over, product, replaced, without
+from te.ops.indexing import (
+    Index,
+    Size,
+    as_size,
+    ceil_div,
+    compute,
+    exact_quotient,
+    over,
+    product,
+    replaced,
+    without,
+)
 from te.ops.padding import padded_with
 from te.ops.reductions import mean, reduced
+from te.ops.reshaping import reshaped
+
+_HEADROOM = 2.0**-32  # sizes that sum to more than its inverse are shrunk before they are squared
 
 
 @operator
@@ -32,45 +50,91 @@ def bias_add(x: Tensor, bias: Tensor, axis: int = 1) -> Tensor:
     return compute(x.shape, lambda *i: x[i] + bias[i[axis]], "bias_add")
 
 
-def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+class _Moments(NamedTuple):
+    """The variance is that of the values times `shrink`, so that it cannot overflow."""
+
+    centre: Tensor | None
+    variance: Tensor
+    shrink: Tensor | None = None
+
+    def unbiased(self, count: Size) -> list[Tensor]:
+        assert self.centre is not None and self.shrink is not None
+        variance = self.variance * count / (count - 1) / self.shrink / self.shrink
+        return [self.centre, variance]
+
+
+def _shrinking(x: Tensor, axes: Sequence[int], value: Callable[[Index], Any]) -> Tensor:
+    """A factor that keeps the squares of values in range. It cancels, and so has no gradient."""
+
+    def factor(i: Index, loops: list[Any]) -> Any:
+        total = te.sum(te.abs(value(i)) * _HEADROOM, loops)
+        is_huge = (total > 1) & (total < math.inf)
+        return te.stop_gradient(te.if_then_else(is_huge, 1 / total, 1))
+
+    return reduced(x, axes, False, "shrink", factor)
+
+
+def _moments(x: Tensor, axes: Sequence[int], centred: bool = True) -> _Moments:
     """The mean and the biased variance, in two passes, so that a large mean costs no accuracy."""
-    centre, count = mean(x, axes), product(x.shape[axis] for axis in axes)
+    centre, count = mean(x, axes) if centred else None, product(x.shape[axis] for axis in axes)
+
+    def deviation(i: Index) -> Any:
+        return x[i] if centre is None else x[i] - centre[without(i, axes)]
+
+    shrink = _shrinking(x, axes, deviation)
 
     def variance(i: Index, loops: list[Any]) -> Any:
-        return te.sum((x[i] - centre[without(i, axes)]) ** 2, loops) / count
+        return te.sum((deviation(i) * shrink[without(i, axes)]) ** 2, loops) / count
 
-    return centre, reduced(x, axes, False, "variance", variance)
+    return _Moments(centre, reduced(x, axes, False, "variance", variance), shrink)
 
 
 def _standardised(
     x: Tensor,
     axes: Sequence[int],
-    moments: tuple[Tensor, Tensor],
+    moments: _Moments,
     eps: float,
     affine: tuple[Tensor | None, Tensor | None],
     affine_index: Callable[[Index], Any],
     name: str,
 ) -> Tensor:
-    (centre, variance), (weight, bias) = moments, affine
+    (centre, variance, shrink), (weight, bias) = moments, affine
     floor = as_number(eps, f"The eps of {name}")
-    scale = compute(variance.shape, lambda *i: te.rsqrt(variance[i] + floor), "scale")
+
+    def inverse_spread(*i: Any) -> Any:
+        own = 1 if shrink is None else shrink[i]
+        return te.rsqrt(variance[i] + floor * own * own) * own
+
+    scale = compute(variance.shape, inverse_spread, "scale")
 
     def element(*i: Any) -> Any:
-        value = (x[i] - centre[without(i, axes)]) * scale[without(i, axes)]
+        value = x[i] if centre is None else x[i] - centre[without(i, axes)]
+        value = value * scale[without(i, axes)]
         value = value if weight is None else value * weight[affine_index(i)]
         return value if bias is None else value + bias[affine_index(i)]
 
     return compute(x.shape, element, name)
 
 
-def _blended(old: Tensor, new: Tensor, share: Expr) -> Tensor:
-    return compute(old.shape, lambda c: old[c] + share * (new[c] - old[c]), old.name)
+def _given_moments(
+    name: str, channels: Size, running_mean: Tensor | None, running_var: Tensor | None
+) -> tuple[Tensor, Tensor] | None:
+    require_shapes(name, [channels], running_mean=running_mean, running_var=running_var)
+    if (running_mean is None) != (running_var is None):
+        raise ValueError(f"{name} takes both running_mean and running_var, or neither.")
+    return None if running_mean is None or running_var is None else (running_mean, running_var)
 
 
-def _require_shapes(name: str, shape: Sequence[Any], **tensors: Tensor | None) -> None:
-    for role, tensor in tensors.items():
-        if tensor is not None:
-            require_shape(tensor, f"The {role} of {name}", shape)
+def _updated(
+    given: Sequence[Tensor] | None, latest: Sequence[Tensor], momentum: float, name: str
+) -> list[Tensor]:
+    """The running statistics after a step, which have no gradient."""
+    share = as_number(momentum, f"The momentum of {name}")
+
+    def blended(old: Tensor, new: Tensor) -> Tensor:
+        return compute(old.shape, lambda c: old[c] + share * (new[c] - old[c]), old.name)
+
+    return [*map(te.stop_gradient, latest if given is None else map(blended, given, latest))]
 
 
 @operator
@@ -92,24 +156,17 @@ def batch_norm(
     With `return_stats` the result is (y, running_mean, running_var), updated as PyTorch does.
     """
     x, channel = as_float(x), axis_of(x, axis)
-    running = {"running_mean": running_mean, "running_var": running_var}
-    _require_shapes("batch_norm", [x.shape[channel]], weight=weight, bias=bias, **running)
-    if (running_mean is None) != (running_var is None):
-        raise ValueError("batch_norm takes both running_mean and running_var, or neither.")
+    require_shapes("batch_norm", [x.shape[channel]], weight=weight, bias=bias)
+    given = _given_moments("batch_norm", x.shape[channel], running_mean, running_var)
     axes = replaced(range(x.ndim), channel)
-    given = None if running_mean is None or running_var is None else (running_mean, running_var)
-    moments = _moments(x, axes) if training or given is None else given
+    moments = _moments(x, axes) if training or given is None else _Moments(*given)
     y = _standardised(x, axes, moments, eps, (weight, bias), lambda i: i[channel], "batch_norm")
     if not return_stats:
         return y
-    if moments is given:
+    if given is not None and not training:
         return y, *map(te.stop_gradient, given)
-    count = product(x.shape[at] for at in axes)
-    latest = [moments[0], moments[1] * count / (count - 1)]
-    if given is not None:
-        share = as_number(momentum, "The momentum of batch_norm")
-        latest = [_blended(old, new, share) for old, new in zip(given, latest, strict=True)]
-    return y, *map(te.stop_gradient, latest)
+    latest = moments.unbiased(product(x.shape[at] for at in axes))
+    return y, *_updated(given, latest, momentum, "batch_norm")
 
 
 @operator
@@ -122,15 +179,103 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardise x over its last axes, which have `normalized_shape`; by default over the last."""
-    x, given = as_float(x), normalized_shape
+    x, first = as_float(x), _first_normalised(x, normalized_shape, "layer_norm")
+    require_shapes("layer_norm", x.shape[first:], weight=weight, bias=bias)
+    axes, affine = range(first, x.ndim), (weight, bias)
+    return _standardised(x, axes, _moments(x, axes), eps, affine, lambda i: i[first:], "layer_norm")
+
+
+def _first_normalised(x: Tensor, given: Any, name: str) -> int:
+    """The axis at which a `normalized_shape` starts."""
     if isinstance(given, Tensor):
-        raise TypeError("The second argument of layer_norm is a shape. Pass weight= by name.")
+        raise TypeError(f"The second argument of {name} is a shape. Pass weight= by name.")
     shape = [x.shape[axis_of(x, -1)]] if given is None else list(map(as_size, as_list(given)))
     first = max(x.ndim - len(shape), 0)
     require_shape(x, f"To normalise over {tuple(shape)}, a tensor", (*x.shape[:first], *shape))
-    _require_shapes("layer_norm", shape, weight=weight, bias=bias)
-    axes, affine = range(first, x.ndim), (weight, bias)
-    return _standardised(x, axes, _moments(x, axes), eps, affine, lambda i: i[first:], "layer_norm")
+    return first
+
+
+@operator
+@at_least_float32
+def rms_norm(
+    x: Tensor, normalized_shape: Any = None, weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """x over its root mean square on its last axes. `eps` is by default that of the dtype."""
+    x, first = as_float(x), _first_normalised(x, normalized_shape, "rms_norm")
+    require_shapes("rms_norm", x.shape[first:], weight=weight)
+    axes, floor = range(first, x.ndim), float(np.finfo(x.dtype).eps) if eps is None else eps
+    moments = _moments(x, axes, centred=False)
+    return _standardised(x, axes, moments, floor, (weight, None), lambda i: i[first:], "rms_norm")
+
+
+@operator
+@at_least_float32
+def group_norm(
+    x: Tensor,
+    num_groups: Size,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise each group of neighbouring channels in each sample of (batch, channels, ...)."""
+    require_least_rank(x, "The input of group_norm", "batch", "channels", "...")
+    (batch, channels, *rest), groups = (
+        x.shape,
+        as_extent(num_groups, "The num_groups of group_norm", least=1),
+    )
+    require_shapes("group_norm", [channels], weight=weight, bias=bias)
+    share = exact_quotient(channels, groups)
+    if share is None and isinstance(channels, int) and isinstance(groups, int):
+        raise ValueError(f"The channels of {x.name} {x.shape} do not divide into {groups} groups.")
+    share = ceil_div(channels, groups) if share is None else share  # a remainder fails the call
+    grouped = reshaped(as_float(x), (batch, groups, share, product(rest)), x.name)
+    axes, affine = (2, 3), (weight, bias)
+    y = _standardised(
+        grouped,
+        axes,
+        _moments(grouped, axes),
+        eps,
+        affine,
+        lambda i: i[1] * share + i[2],
+        "group_norm",
+    )
+    return reshaped(y, x.shape, "group_norm")
+
+
+@operator
+@at_least_float32
+def instance_norm(
+    x: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    return_stats: bool = False,
+) -> Any:
+    """Standardise each channel of each sample of (batch, channels, ...), or by given statistics.
+
+    With `return_stats` the result is (y, running_mean, running_var), updated as PyTorch does.
+    """
+    name = "instance_norm"
+    require_least_rank(x, f"The input of {name}", "batch", "channels", "...")
+    require_shapes(name, [x.shape[1]], weight=weight, bias=bias)
+    given = _given_moments(name, x.shape[1], running_mean, running_var)
+    if not use_input_stats:
+        if given is None:
+            raise ValueError(f"Without use_input_stats, {name} needs running_mean and running_var.")
+        return batch_norm(
+            x, running_mean, running_var, weight, bias, eps=eps, return_stats=return_stats
+        )
+    x, axes = as_float(x), range(2, x.ndim)
+    moments = _moments(x, axes)
+    y = _standardised(x, axes, moments, eps, (weight, bias), lambda i: i[1], name)
+    if not return_stats:
+        return y
+    latest = [mean(each, 0) for each in moments.unbiased(product(x.shape[2:]))]
+    return y, *_updated(given, latest, momentum, name)
 
 
 @operator
@@ -166,13 +311,7 @@ def l2_normalize(x: Tensor, eps: float = 1e-12, axis: Axes = None) -> Tensor:
             "an axis. Pass axis= by name, and eps as a float."
         )
     x, axes, floor = as_float(x), axes_of(x, axis), as_number(eps, "The eps of l2_normalize")
-
-    def shrinking(i: Index, loops: list[Any]) -> Any:
-        """A factor that keeps the squares in range. It cancels, and so has no gradient."""
-        peak = te.max(te.abs(x[i]), axis=loops)
-        return te.stop_gradient(te.if_then_else((peak > 1) & (peak < math.inf), 1 / peak, 1))
-
-    factor = reduced(x, axes, False, "factor", shrinking)
+    factor = _shrinking(x, axes, lambda i: x[i])
 
     def inverse_length(i: Index, loops: list[Any]) -> Any:
         own = factor[without(i, axes)]

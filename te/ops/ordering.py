@@ -32,7 +32,7 @@ from te.ops.indexing import (
     without,
 )
 from te.ops.reductions import reduced_shape
-from te.ops.reshaping import along
+from te.ops.reshaping import along, scalar_as_line
 from te.ops.shapes import moved_last, transpose
 
 _METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
@@ -57,6 +57,7 @@ def _gathered(x: Tensor, order: Tensor, axis: int, name: str) -> Tensor:
 
 
 @operator
+@scalar_as_line
 def argsort(x: Tensor, axis: int | None = -1, descending: bool = False) -> Tensor:
     """The positions that sort x along an axis. Ties keep their order, and NaN is greatest."""
     x, at = along(x, axis)
@@ -64,6 +65,7 @@ def argsort(x: Tensor, axis: int | None = -1, descending: bool = False) -> Tenso
 
 
 @operator
+@scalar_as_line
 def sort(x: Tensor, axis: int | None = -1, descending: bool = False) -> Tensor:
     """x sorted along an axis, or flattened and sorted for None."""
     x, at = along(x, axis)
@@ -71,6 +73,7 @@ def sort(x: Tensor, axis: int | None = -1, descending: bool = False) -> Tensor:
 
 
 @operator
+@scalar_as_line
 def topk(x: Tensor, k: Size, axis: int | None = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The k greatest or least elements along an axis, best first, and their positions."""
     (x, at), k = along(x, axis), as_extent(k, "The k of topk")

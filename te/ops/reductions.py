@@ -1,15 +1,18 @@
 """Reductions and running totals along numbered axes."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import te
 from te.core import dtypes
+from te.core.reductions import MAX_FLOAT32_SUM_STEPS, identity
 from te.frontend.broadcasting import broadcast_read
+from te.ir.expr import Expr
 from te.ir.tensor import Tensor
-from te.ops.arguments import Axes, axes_of, names_dtype, operator
-from te.ops.indexing import Index, Size, compute, over, product, replaced, without
-from te.ops.reshaping import along, reshaped
+from te.ops.arguments import Axes, as_float, axes_of, names_dtype, operator
+from te.ops.indexing import Index, Size, compute, is_below, over, product, replaced, without
+from te.ops.reshaping import along, reshaped, scalar_as_line
 from te.ops.shapes import require_broadcastable
 
 
@@ -150,12 +153,14 @@ def _first_best(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tenso
 
 
 @operator
+@scalar_as_line
 def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The first position of the greatest element along an axis, or in x as if flat."""
     return _first_best("argmax", x, axis, keepdims)
 
 
 @operator
+@scalar_as_line
 def argmin(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The first position of the least element along an axis, or in x as if flat."""
     return _first_best("argmin", x, axis, keepdims)
@@ -186,12 +191,68 @@ def _running(name: str, x: Tensor, axis: int | None, dtype: Any, reverse: bool) 
 
 
 @operator
+@scalar_as_line
 def cumsum(x: Tensor, axis: int | None = None, dtype: Any = None, reverse: bool = False) -> Tensor:
     """The running sum along an axis, or along x as if flat."""
     return _running("cumsum", x, axis, dtype, reverse)
 
 
 @operator
+@scalar_as_line
 def cumprod(x: Tensor, axis: int | None = None, dtype: Any = None, reverse: bool = False) -> Tensor:
     """The running product along an axis, or along x as if flat."""
     return _running("cumprod", x, axis, dtype, reverse)
+
+
+@operator
+@scalar_as_line
+def logcumsumexp(x: Tensor, axis: int | None = None) -> Tensor:
+    """log(cumsum(exp(x))) along an axis, without overflow."""
+    x, at = along(as_float(x), axis)
+    # Late terms of a long line would be less than the last digit of a float32 total.
+    is_short = is_below(x.shape[at], MAX_FLOAT32_SUM_STEPS + 1)
+    working = dtypes.computed_as(x.dtype) if is_short else "float64"
+
+    def step(out: Tensor, *i: Any) -> Any:
+        return te.logaddexp(out[replaced(i, at, i[at] - 1)], x[i].astype(working))
+
+    result = te.scan(x.shape, step, -math.inf, at, dtype=working, name="logcumsumexp")
+    return result if working == x.dtype else result.astype(x.dtype)
+
+
+class Extremes(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _running_best(kind: str, x: Tensor, axis: int | None) -> Extremes:
+    x, at = along(x, axis)
+
+    def before(out: Tensor, i: Index) -> Any:
+        return out[replaced(i, at, i[at] - 1)]
+
+    def better(out: Tensor, *i: Any) -> Any:
+        return getattr(te, kind)(before(out, i), x[i])
+
+    best = te.scan(x.shape, better, Expr(identity(kind, x.dtype)), at, dtype=x.dtype, name="best")
+
+    def latest(out: Tensor, *i: Any) -> Any:
+        return te.if_then_else((x[i] == best[i]) | te.isnan(x[i]), i[at], before(out, i))
+
+    indices = te.scan(x.shape, latest, 0, at, dtype="int64", name="indices")
+    values = compute(x.shape, lambda *i: x[replaced(i, at, indices[i])], f"cum{kind}")
+    return Extremes(values, indices)
+
+
+@operator
+@scalar_as_line
+def cummax(x: Tensor, axis: int | None = None) -> Extremes:
+    """The greatest element so far along an axis, and its position. In a tie, that is the last."""
+    return _running_best("max", x, axis)
+
+
+@operator
+@scalar_as_line
+def cummin(x: Tensor, axis: int | None = None) -> Extremes:
+    """The least element so far along an axis, and its position. In a tie, that is the last."""
+    return _running_best("min", x, axis)

@@ -1,11 +1,22 @@
 """The same elements in the same order, under another shape."""
 
+import functools
+import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import te
 from te.ir.tensor import Tensor
-from te.ops.arguments import Axes, as_extent, as_list, axes_of, axis_of, operator
+from te.ops.arguments import (
+    Axes,
+    Function,
+    as_extent,
+    as_list,
+    axes_of,
+    axis_of,
+    each_result,
+    operator,
+)
 from te.ops.indexing import (
     Size,
     ceil_div,
@@ -146,4 +157,21 @@ def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
 
 def along(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
     """The tensor and axis to work along, where None means all of x, flattened."""
-    return (ravel(x), 0) if axis is None else (x, axis_of(x, axis))
+    return (ravel(x), 0) if axis is None or not axes_of(x, [axis]) else (x, axis_of(x, axis))
+
+
+def scalar_as_line(function: Function) -> Function:
+    """Let an operator along one axis take a tensor of rank 0 and keep that rank, as in PyTorch."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def wrapper(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if x.ndim:
+            return function(x, *args, **kwargs)
+        given = signature.bind(x, *args, **kwargs).arguments
+        if (axis := given.get("axis", signature.parameters["axis"].default)) is None:
+            return function(x, *args, **kwargs)
+        result = function(along(x, axis)[0], *args, **kwargs)
+        return each_result(result, lambda y: reshaped(y, [], y.name) if y.shape == (1,) else y)
+
+    return cast(Function, wrapper)

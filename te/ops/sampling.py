@@ -3,11 +3,9 @@
 import itertools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 import te
 from te.ir.expr import Expr
@@ -15,139 +13,131 @@ from te.ir.tensor import Tensor
 from te.ops.arguments import (
     as_extent,
     as_float,
-    as_pair,
     at_least_float32,
+    for_each_axis,
     operator,
     require_choice,
 )
-from te.ops.images import Image, batch_optional
-from te.ops.indexing import (
-    Size,
-    as_size,
-    compute,
-    exact_quotient,
-    greatest,
-    inside,
-    replaced,
-)
+from te.ops.images import CHANNELS_FIRST, RANKS, Image, batch_optional
+from te.ops.indexing import Size, as_size, compute, exact_quotient, inside
+from te.ops.pooling import adaptive_average
+from te.ops.resampling import Stretch, resampled
 
-_MODES = ("nearest", "bilinear")
+_LINEAR_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3}
+_MODES = ("nearest", "nearest-exact", *_LINEAR_RANKS, "bicubic", "area")
 _FINEST_SCALE = 10**6  # the largest denominator of a scale, which keeps positions in integers
-_COMPARED_PIXELS = 2**16  # of a symbolic axis, over which rounded and exact positions are compared
 
 
-class _Stretch(NamedTuple):
-    """An axis of `extent` brought to `size`, at `new` elements for every `old` ones."""
-
-    extent: Size
-    size: Size
-    new: Size
-    old: Size
-
-    @property
-    def has_fixed_ratio(self) -> bool:
-        return isinstance(self.new, int) and isinstance(self.old, int) and self.old > 0
-
-    def where_times(self, factor: int, value: Any, otherwise: Any) -> Any:
-        """`value` if the size, rounded down, is exactly `factor` times the extent."""
-        if self.has_fixed_ratio and self.new // self.old != factor:
-            return otherwise
-        return te.if_then_else(as_size(self.size - factor * self.extent) == 0, value, otherwise)
-
-    def nearest(self, i: Any) -> Any:
-        """PyTorch's choice of pixel, which is `i * old / new` in float32, rounded down."""
-        step = te.const(self.old, "float32") / te.const(self.new, "float32")
-        source = (i.astype("float32") * step).astype("int64")
-        if self.has_fixed_ratio and self.new:
-            pixels = np.arange(self.size if isinstance(self.size, int) else _COMPARED_PIXELS)
-            table = (pixels.astype("float32") * np.float32(step.node.data)).astype("int64")
-            if np.array_equal(table, pixels * self.old // self.new):
-                source = i * self.old // self.new  # which keeps the gradient a gather
-            elif isinstance(self.size, int):
-                source = te.const(table)[i]  # which stays the same in a float64 copy of the graph
-        return self.where_times(1, i, self.where_times(2, i // 2, te.max(source, 0)))
+def _to_size(image: Image, size: Any, name: str) -> list[Stretch]:
+    role, stretches = f"The size of {name}", []
+    for given, old in zip(for_each_axis(size, image.rank, role), image.sizes[2:], strict=True):
+        new = as_extent(given, role)
+        factor = exact_quotient(new, old)
+        stretches.append(Stretch(old, new, *((new, old) if factor is None else (factor, 1))))
+    return stretches
 
 
-def _resampled(
-    x: Tensor, axis: int, size: Size, scale: tuple[Size, Size], mode: str, align_corners: bool
-) -> Tensor:
-    """One axis brought to `size`, at `scale[0]` new elements for every `scale[1]` old ones.
-
-    Positions are exact fractions. As in PyTorch, an axis whose size stays the same is copied.
-    """
-    extent, (new, old) = x.shape[axis], scale
-    if extent == 0 and size != 0:
-        raise ValueError(f"Cannot resize the empty axis {axis} of {x.name} {x.shape}.")
-    stretch = _Stretch(extent, size, new, old)
-    if align_corners:
-        new, old = greatest(size - 1, 1), extent - 1
-
-    def element(*index: Any) -> Any:
-        def at(position: Any) -> Expr:
-            return x[replaced(index, axis, te.min(position, extent - 1))]
-
-        i = index[axis]
-        if mode == "nearest" and align_corners:
-            return at((2 * i * old + new) // (2 * new))
-        if mode == "nearest":
-            return at(stretch.nearest(i))
-        place = 2 * i * old if align_corners else te.max((2 * i + 1) * old - new, 0)
-        low, weight = place // (2 * new), place % (2 * new) / (2 * new)
-        mixed = at(low) * (1 - weight) + at(low + 1) * weight
-        return stretch.where_times(1, at(i), mixed)
-
-    return compute(replaced(x.shape, axis, size), element, "resize")
+def _by_scale(image: Image, scale: Any, name: str) -> list[Stretch]:
+    factors, stretches = for_each_axis(scale, image.rank, f"The scale of {name}"), []
+    if not all(isinstance(f, numbers.Real) and 0 < float(f) < math.inf for f in factors):
+        raise ValueError(f"The scale of {name} must be a positive number, but is {scale!r}.")
+    for factor, n in zip(map(float, factors), image.sizes[2:], strict=True):
+        new, old = Fraction(factor).limit_denominator(_FINEST_SCALE).as_integer_ratio()
+        size = math.floor(n * factor) if isinstance(n, int) else as_size(n * new // old)
+        stretches.append(Stretch(n, size, new, old))
+    return stretches
 
 
 def _resized(
     image: Image,
-    sizes: Sequence[Size],
-    scales: Sequence[tuple[Size, Size]],
+    stretches: Sequence[Stretch],
     mode: str,
     align_corners: bool,
+    antialias: bool = False,
 ) -> Tensor:
     require_choice(mode, "The mode of resizing", _MODES)
-    x = image.tensor if mode == "nearest" else as_float(image.tensor)
-    # Columns first: the pass along rows, which reads contiguously, then does the larger part.
-    for letter, size, scale in zip("WH", sizes[::-1], scales[::-1], strict=True):
-        x = _resampled(x, image.layout.index(letter), size, scale, mode, align_corners)
+    if mode == "area":
+        return adaptive_average(image, [stretch.size for stretch in stretches], "resize")
+    x = image.tensor if mode.startswith("nearest") else as_float(image.tensor)
+    kind = "linear" if mode in _LINEAR_RANKS else mode.removeprefix("bi")
+    # Columns first: the passes along other axes, which read contiguously, then do the larger part.
+    for axis, stretch in zip(image.spatial_axes[::-1], stretches[::-1], strict=True):
+        x = resampled(x, axis, stretch, kind, align_corners, antialias)
     return x
 
 
-@operator
-@batch_optional
-def resize(
-    x: Tensor, size: Any, mode: str = "bilinear", align_corners: bool = False, layout: str = "NCHW"
+def _on_image(
+    x: Tensor, mode: str, layout: str | None, name: str, change: Callable[[Image], Tensor]
 ) -> Tensor:
-    """Images brought to `size`, (height, width), by "nearest" or "bilinear" interpolation."""
-    image, role = Image.of(x, layout, "resize"), "The size of resize"
-    sizes = [as_extent(extent, role) for extent in as_pair(size, role)]
-    scales = [
-        (factor, 1) if (factor := exact_quotient(new, old)) is not None else (new, old)
-        for new, old in zip(sizes, image.sizes[2:], strict=True)
-    ]
-    return _resized(image, sizes, scales, mode, align_corners)
+    """Three axes are one image with no batch, unless the layout or the mode says otherwise."""
+    rank = 1 if mode == "linear" else 3 if mode == "trilinear" or x.ndim == 5 else 2
+    rank = len(layout) - 2 if isinstance(layout, str) and len(layout) - 2 in RANKS else rank
+    order = CHANNELS_FIRST[rank] if layout is None else layout
+    return batch_optional(rank)(lambda x: change(Image.of(x, order, name, rank)))(x)
 
 
 @operator
-@batch_optional
+def resize(
+    x: Tensor,
+    size: Any,
+    mode: str = "bilinear",
+    align_corners: bool = False,
+    layout: str | None = None,
+) -> Tensor:
+    """Images brought to `size`, in any layout, by one of the modes of `interpolate`."""
+
+    def change(image: Image) -> Tensor:
+        return _resized(image, _to_size(image, size, "resize"), mode, align_corners)
+
+    return _on_image(x, mode, layout, "resize", change)
+
+
+@operator
 def upsampling(
     x: Tensor,
     scale: Any = 2,
     mode: str = "nearest",
     align_corners: bool = False,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> Tensor:
-    """`resize` by a factor, or by one for height and one for width. Sizes round down."""
-    image, factors = Image.of(x, layout, "upsampling"), as_pair(scale, "The scale of upsampling")
-    if not all(isinstance(f, numbers.Real) and 0 < float(f) < math.inf for f in factors):
-        raise ValueError(f"The scale of upsampling must be a positive number, but is {scale!r}.")
-    scales = [
-        Fraction(float(factor)).limit_denominator(_FINEST_SCALE).as_integer_ratio()
-        for factor in factors
-    ]
-    sizes = [as_size(n * new // old) for n, (new, old) in zip(image.sizes[2:], scales, strict=True)]
-    return _resized(image, sizes, scales, mode, align_corners)
+    """`resize` by a factor, or by one for each spatial axis. Sizes round down."""
+
+    def change(image: Image) -> Tensor:
+        return _resized(image, _by_scale(image, scale, "upsampling"), mode, align_corners)
+
+    return _on_image(x, mode, layout, "upsampling", change)
+
+
+@operator
+def interpolate(
+    x: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    recompute_scale_factor: bool = False,
+    antialias: bool = False,
+) -> Tensor:
+    """(batch, channels, ...) brought to a size, or scaled, along one, two or three axes.
+
+    `mode` is "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" or "area".
+    """
+    name, rank = "interpolate", x.ndim - 2
+    if rank not in RANKS:
+        raise ValueError(
+            f"{name} takes (batch, channels) and then one to three axes, but {x.name} is {x.shape}."
+        )
+    if (size is None) == (scale_factor is None):
+        raise ValueError(f"{name} takes either a size or a scale_factor.")
+    if antialias:
+        require_choice(mode, f"With antialias, the mode of {name}", (*_LINEAR_RANKS, "bicubic"))
+    image = Image(x, CHANNELS_FIRST[rank])
+    if size is None:
+        stretches = _by_scale(image, scale_factor, name)
+        size = [stretch.size for stretch in stretches] if recompute_scale_factor else None
+    if size is not None:
+        stretches = _to_size(image, size, name)
+    return _resized(image, stretches, mode, align_corners, antialias)
 
 
 def _pixel_position(coordinate: Expr, extent: Size, padding_mode: str, align_corners: bool) -> Any:
@@ -189,7 +179,7 @@ def grid_sample(
     `mode` is "bilinear" or "nearest", and `padding_mode` "zeros", "border" or "reflection".
     NaN is read as -1.
     """
-    require_choice(mode, "The mode of grid_sample", _MODES)
+    require_choice(mode, "The mode of grid_sample", ("nearest", "bilinear"))
     require_choice(
         padding_mode, "The padding_mode of grid_sample", ("zeros", "border", "reflection")
     )

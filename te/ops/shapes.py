@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import te
-from te.frontend.broadcasting import broadcast_read
+from te.frontend.broadcasting import broadcast_read, broadcast_shape
 from te.ir.tensor import Tensor
 from te.ops.arguments import (
     Axes,
@@ -96,6 +96,12 @@ def require_broadcastable(x: Tensor, shape: Sequence[Size]) -> None:
             f"Cannot broadcast {x.name} {x.shape} to {tuple(shape)}. "
             "Counting from the last axis, each of its sizes must match or be 1."
         )
+
+
+def leading_shape(tensors: Sequence[Tensor], kept: int) -> tuple[Size, ...]:
+    """What the tensors broadcast to, leaving aside the last `kept` axes of each."""
+    batches = [Tensor(f"the batch of {x.name}", x.extents[:-kept], x.dtype) for x in tensors]
+    return broadcast_shape(batches)
 
 
 @operator

@@ -32,7 +32,7 @@ from te.ops.indexing import (
     least,
     replaced,
 )
-from te.ops.reshaping import along
+from te.ops.reshaping import along, ravel, reshaped
 
 Run = tuple[Size, int, Size]  # start, step, length
 
@@ -135,7 +135,7 @@ def split(
     return tuple(_sliced(x, {axis: run}, f"split{k}") for k, run in enumerate(runs))
 
 
-def _from_either_end(position: Any, extent: Size) -> Any:
+def from_either_end(position: Any, extent: Size) -> Any:
     """NumPy's negative indices. One that is out of range is left as it is, for the error."""
     if position.dtype.startswith("uint"):
         return position
@@ -157,7 +157,7 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "raise
     def element(*index: Any) -> Any:
         position = indices[index[at:end]]
         if mode == "raise":
-            position = _from_either_end(position, extent)
+            position = from_either_end(position, extent)
         elif mode == "wrap":
             position = position.astype("int64") % extent
         else:
@@ -171,6 +171,8 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "raise
 def take_along_axis(x: Tensor, indices: Tensor, axis: int | None = -1) -> Tensor:
     """For each line of x along an axis, the elements at the matching line of `indices`."""
     require_integers(indices, "The indices of take_along_axis")
+    if not x.ndim and not indices.ndim:
+        return reshaped(take_along_axis(along(x, axis)[0], ravel(indices)), [], "take_along_axis")
     x, at = along(x, axis)
     pairs = list(zip(x.shape, indices.shape, strict=False))
     if x.ndim != indices.ndim or any(a != b and 1 not in (a, b) for a, b in replaced(pairs, at)):
@@ -181,7 +183,7 @@ def take_along_axis(x: Tensor, indices: Tensor, axis: int | None = -1) -> Tensor
 
     def element(*index: Any) -> Any:
         line = [0 if extent == 1 else i for i, extent in zip(index, x.shape, strict=True)]
-        return x[replaced(line, at, _from_either_end(broadcast_read(indices, index), x.shape[at]))]
+        return x[replaced(line, at, from_either_end(broadcast_read(indices, index), x.shape[at]))]
 
     shape = [a if b == 1 else b for a, b in pairs]
     return compute(replaced(shape, at, indices.shape[at]), element, "take_along_axis")

@@ -84,7 +84,7 @@ def conv2d_winograd_weight_transform(weight: Tensor, tile_size: int = 2) -> Tens
 
 
 @operator
-@batch_optional
+@batch_optional(2)
 @at_least_float32
 def conv2d_winograd_without_weight_transform(
     x: Tensor,

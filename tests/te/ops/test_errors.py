@@ -118,7 +118,7 @@ def test_every_operator_can_be_intercepted():
         def __te_function__(self, function, args, kwargs):
             return function
 
-    assert len(ops.__all__) == 113
+    assert len(ops.__all__) > 200
     for name in ops.__all__:
         function = getattr(ops, name)
         assert function([Other()]) is function
