@@ -3,17 +3,25 @@
 a[i] = exp(x[i]);  b[j] = exp(x[j]);  y[i] = a[i] * b[i]      becomes      y[i] = a[i] * a[i]
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from te.core.nodes import Label, Node, bound_variables, load, make, rewrite, walk, with_args
+from te.core.reductions import may_reorder, ordered
 from te.ir.graph import prune
 from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
 from te.transforms.inline import definable
+from te.transforms.rounding import is_reproducible
 
 
 def eliminate_common_stages(stages: Sequence[Stage], outputs: Iterable[Tensor]) -> list[Stage]:
-    candidates = definable(stages)
+    return prune(merge_common_stages(stages, definable(stages))[0], outputs)
+
+
+def merge_common_stages(
+    stages: Sequence[Stage], candidates: Collection[Tensor]
+) -> tuple[list[Stage], dict[Tensor, Tensor]]:
+    """The stages, and for each tensor that they no longer read, the one that they read instead."""
     labels: list[Label] = []
     first: dict[tuple[object, ...], Tensor] = {}
     same: dict[Tensor, Tensor] = {}
@@ -33,7 +41,7 @@ def eliminate_common_stages(stages: Sequence[Stage], outputs: Iterable[Tensor]) 
                 if first.setdefault(key, tensor) is not tensor:
                     same[tensor] = first[key]
         result.append(stage)
-    return prune(result, outputs)
+    return result, same
 
 
 def _anonymous(write: Write, labels: list[Label]) -> list[Node]:
@@ -45,6 +53,7 @@ def _anonymous(write: Write, labels: list[Label]) -> list[Node]:
 
     def rename(old: Node, args: tuple[Node, ...]) -> Node:
         data = names.get(old.data, old.data) if old.op == "var" else old.data
-        return make(old.op, args, old.dtype, data)
+        node = make(old.op, args, old.dtype, data)
+        return ordered(node) if may_reorder(old) and is_reproducible(old) else node
 
     return rewrite([*write.index, write.value], rename)

@@ -8,13 +8,13 @@ from te.core.nodes import Node, reads_data, walk
 from te.core.primitives import instructions_of
 from te.core.reductions import Reduction
 from te.index.domains import estimated, estimated_length
+from te.index.ranges import value_range
 from te.ir.graph import writes_to
 from te.ir.stages import RoutineCall, Write
 from te.ir.tensor import Tensor
 
-_EXPENSIVE_INSTRUCTIONS = (
-    10  # instructions, from which a value is better stored or shared than recomputed
-)
+_EXPENSIVE_INSTRUCTIONS = 10  # from which a value is better stored or shared than recomputed
+_MAX_SHORT_STEPS = 9  # of a reduction that is unrolled, and so counts as element-wise
 _GATHER_INSTRUCTIONS = 8  # instructions for a load whose address comes from data
 
 
@@ -49,6 +49,13 @@ def is_worth_caching(node: Node) -> bool:
 def is_worth_sharing(node: Node) -> bool:
     """Whether two nests gain by computing it together. That stores nothing, so a gather counts."""
     return node.op == "reduce" or instructions(node) >= _GATHER_INSTRUCTIONS
+
+
+def is_short(reduction: Node) -> bool:
+    """By its bounds alone, so that the answer is the same in every kernel."""
+    ends = [axis.args for axis in Reduction.of(reduction).axes]
+    steps = (value_range(hi)[1] - value_range(lo)[0] for lo, hi in ends)
+    return math.prod(steps) <= _MAX_SHORT_STEPS
 
 
 def takes_a_loop(tensor: Tensor) -> bool:

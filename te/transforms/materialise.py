@@ -13,13 +13,19 @@ from te.index.polynomial import Poly
 from te.index.simplify import in_range, normal, simplify_all
 from te.ir.stages import Clock, Nest, Write
 from te.ir.tensor import Tensor
+from te.transforms.heuristics import estimated_size
 
 # Views, which are never stored unless they grow past these.
 MAX_VIEW_NODES = 64
 MAX_VIEW_LOADS = 4
 MAX_READS_OF_COSTLY_VIEW = 2.5  # of each element, for a view that pads or divides its index
 
+# While defining.
+MIN_OUTLINED_POINTS = 1 << 16  # of a reduction's loops and those around it
+MAX_BOX_ELEMENTS_PER_POINT = 4  # of a tensor that stores a triangle or a band
+
 # While differentiating.
+MIN_BROADCAST_RATIO = 4  # of a pairwise tensor's elements to those of its sources
 MAX_VIEW_ELEMENTS_PER_READ = 4  # past which a view's adjoint, mostly zeros, is skipped
 MAX_FOLDED_NODES = 96  # folding a long chain into one expression would take quadratic time
 MAX_RESIDUAL_RATIO = 4  # the elements of a saved tensor, over those of all inputs and outputs
@@ -27,11 +33,17 @@ MAX_RESIDUAL_RATIO = 4  # the elements of a saved tensor, over those of all inpu
 # While scheduling.
 STORE_INSTRUCTIONS = 4  # that storing an element is worth, with its traffic
 MAX_INLINED_NODES = 160
-MAX_INLINED_REDUCTION_STEPS = 9
 MIN_OUTLINED_REDUCTION_STEPS = 256
 MIN_PAIRWISE_ELEMENTS = 1 << 25
 MIN_PAIRWISE_RATIO = 32  # of such a tensor's elements to those of its sources
 MAX_PAIRWISE_READS = 16  # of each element of such a tensor
+
+
+def outgrows_sources(write: Write, ratio: float = MIN_BROADCAST_RATIO) -> bool:
+    """Whether the tensor is far larger than all that it is made from, as a pairwise one is."""
+    nodes = walk([write.value], lambda node: node.op != "var")
+    sources = {node.data for node in nodes if node.op == "load"}
+    return estimated_size(write.tensor) >= ratio * sum(map(estimated_size, sources))
 
 
 def materialise(

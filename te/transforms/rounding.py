@@ -10,20 +10,27 @@ are not `ordered`, and a pass that copies a reduction orders it first.
 That leaves values that the program itself spells twice, as a gradient does. Where a maximum, a
 minimum or a comparison sets such copies against each other, they are *strict*: computed as written,
 with sums in order. `exact` marks a reduction's values, and `StrictValues` finds their other copies.
+
+A strict sum that is *reproducible* is in order even where it stands once. So a gradient may
+compute it again and compare it with a maximum that the forward kernel saved.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from te.core import dtypes
 from te.core.graphs import reachable
-from te.core.nodes import Node, walk
-from te.core.reductions import Reduction, may_reorder
+from te.core.nodes import Node, loads, walk
+from te.core.reductions import MAX_FLOAT32_SUM_STEPS, Reduction, may_reorder
+from te.index.ranges import value_range
 from te.ir.stages import Nest, Stage
 from te.ir.tensor import Tensor
+from te.transforms.heuristics import is_short
 from te.transforms.inline import definable
 
 _COMPARISONS = ("lt", "le", "eq", "ne")
+_MIN_REUSE_PER_STEP = 2  # of each operand, from which a product is larger than both together
 
 
 class StrictValues:
@@ -62,7 +69,9 @@ class StrictValues:
 
     def needs_order(self, node: Node) -> bool:
         """A reduction that is computed in one place is stored, and all its readers agree."""
-        return may_reorder(node) and node in self and self._number(node) in self._repeated
+        if not may_reorder(node) or node not in self:
+            return False
+        return self._number(node) in self._repeated or is_reproducible(node)
 
     def _parts(self, roots: Iterable[Node]) -> list[Node]:
         """What `roots` are made of, back to the nearest stored reductions."""
@@ -71,7 +80,7 @@ class StrictValues:
             node, follows_loads = entry
             if node.op == "load" and follows_loads and node.data in self._definitions:
                 return [(self._definitions[node.data], True)]
-            is_stored = node.op == "reduce" and not node.data.ordered
+            is_stored = node.op == "reduce" and not node.data.ordered and not is_reproducible(node)
             return [(arg, follows_loads and not is_stored) for arg in _operands(node)]
 
         return [node for node, _ in reachable(((root, True) for root in roots), inside)]
@@ -93,6 +102,23 @@ class StrictValues:
         detail = node.data.kind if node.op == "reduce" else node.data
         key = (node.op, id(detail) if node.op == "load" else detail, *operands)
         return self._table.setdefault(key if dtypes.is_float(node.dtype) else (), len(self._table))
+
+
+def is_reproducible(reduction: Node) -> bool:
+    """Whether a fixed order costs it nothing: it is unrolled, or a product far larger than its
+    operands, whose register tiles add in order anyway. No estimate enters, so kernels agree."""
+    parts = Reduction.of(reduction)
+    if parts.fold.kind != "sum" or is_short(reduction):
+        return parts.fold.kind in ("sum", "prod") and is_short(reduction)
+    if len(parts.axes) > 1 or _most_points(parts.axes) > MAX_FLOAT32_SUM_STEPS:
+        return False
+    operands = [node for node in loads([parts.value]) if parts.axes[0] in node.free]
+    reuses = (_most_points(reduction.free - node.free) for node in operands)
+    return min(reuses, default=0) >= _MIN_REUSE_PER_STEP * _most_points(parts.axes)
+
+
+def _most_points(axes: Iterable[Node]) -> int:
+    return math.prod(value_range(axis)[1] - value_range(axis)[0] + 1 for axis in axes)
 
 
 def _are_two_floats(left: Node, right: Node) -> bool:

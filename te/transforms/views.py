@@ -20,9 +20,13 @@ def is_view(write: Write) -> bool:
     return all(map(_only_copies, nodes)) and (sources > 0 or not is_expensive(write.value))
 
 
-def view_definition(tensor: Tensor) -> Write | None:
-    """The write that defines `tensor`, if that is a view outside any recurrence."""
-    stage = tensor.stages[0] if len(tensor.stages) == 1 else None
+def view_definition(tensor: Tensor, writers: Sequence[Stage] | None = None) -> Write | None:
+    """The write that defines `tensor`, if that is a view outside any recurrence.
+
+    `writers` are by default the stages that are attached to it.
+    """
+    writers = tensor.stages if writers is None else writers
+    stage = writers[0] if len(writers) == 1 else None
     if not isinstance(stage, Nest) or stage.clocks:
         return None
     write = next(write for write in stage.writes if write.tensor is tensor)

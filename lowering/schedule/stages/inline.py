@@ -13,7 +13,6 @@ from te.transforms.heuristics import estimated_size, evaluations, instructions
 from te.transforms.inline import inline, usage_of
 from te.transforms.materialise import (
     MAX_INLINED_NODES,
-    MAX_INLINED_REDUCTION_STEPS,
     MAX_PAIRWISE_READS,
     MAX_READS_OF_COSTLY_VIEW,
     MIN_OUTLINED_REDUCTION_STEPS,
@@ -23,6 +22,8 @@ from te.transforms.materialise import (
     materialise,
 )
 from te.transforms.views import is_view
+
+_MAX_WINDOW_STEPS = 9  # of a reduction that may be inlined
 
 
 def inline_cheap_stages(stages: Sequence[Stage], context: Context) -> list[Stage]:
@@ -71,10 +72,7 @@ def _is_plain(value: Node) -> bool:
 
 
 def _is_long(node: Node) -> bool:
-    return (
-        node.op == "reduce"
-        and estimated_points(Reduction.of(node).axes) > MAX_INLINED_REDUCTION_STEPS
-    )
+    return node.op == "reduce" and estimated_points(Reduction.of(node).axes) > _MAX_WINDOW_STEPS
 
 
 def outline_long_reductions(stages: Sequence[Stage], context: Context) -> list[Stage]:
