@@ -4,6 +4,7 @@ for k < 3 if 0 <= j - k < 8     becomes     for max(0, j - 7) <= k < min(3, j + 
 """
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ from te.index.simplify import (
 
 ASSUMED_SIZE = 512  # stands for a size that is unknown until the call, when weighing costs
 ASSUMED_DATA_LOOP_STEPS = 16  # stands for the length of a loop whose bounds are read from a tensor
+_HINT = re.compile(r"~([0-9]{1,13})$")
 
 
 class Domain(NamedTuple):
@@ -161,15 +163,28 @@ def hull(axis: Node, over: Collection[Node]) -> tuple[Node, Node] | None:
     return None if lo is None or hi is None else (lo, hi)
 
 
+def hinted_name(name: str, seen: int) -> str:
+    """The name for a symbolic size that has had the value `seen`, which schedules then expect.
+
+    As part of the name, the hint is in every key and pickle. Values near each other share one.
+    """
+    return f"{name}~{1 << max(seen - 1, 0).bit_length()}"
+
+
+def expected_size(name: str) -> int:
+    hint = _HINT.search(name)
+    return int(hint[1]) if hint else ASSUMED_SIZE
+
+
 def estimated(extent: Extent) -> int:
-    """A typical value: unknown sizes are ASSUMED_SIZE, and variables in mid-range."""
+    """A typical value: sizes are as expected, and variables in mid-range."""
     node = as_node(extent)
     if node.op == "const":
         return int(node.data)
 
     def typical(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op == "size":
-            return const(ASSUMED_SIZE)
+            return const(expected_size(old.data))
         if old.op == "var":
             return const((args[0].data + max(args[0].data, args[1].data - 1)) // 2)
         return rebuild(old, args)
