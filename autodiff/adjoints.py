@@ -21,6 +21,7 @@ from autodiff.reduction_rules import ReductionRules, scattered_extreme, winners
 from autodiff.shared_values import SharedValues, replaced
 from autodiff.singularities import is_singular
 from autodiff.sweep import Flow, PathSweep, Sweep
+from te.core import dtypes
 from te.core.nodes import FALSE, TRUE, Node, const, load, next_serial, reads_data, substitute, walk
 from te.core.primitives import cast
 from te.index.domains import estimated_points, is_nonempty
@@ -248,7 +249,7 @@ class Adjoints:
         for write in stage.writes:
             tensor, value = write.tensor, write.value
             unused = [axis for axis in write.axes if axis not in value.free]
-            whole = tensor.dtype != "float16" and len(self._writes_to(tensor)) == 1
+            whole = not dtypes.is_narrow_float(tensor.dtype) and len(self._writes_to(tensor)) == 1
             computed = value.op != "load" and reads_data(value)
             kept = tensor not in self._outputs or stage.clocks or has_reduction(value)
             if whole and computed and kept and all(is_nonempty(axis) is TRUE for axis in unused):

@@ -26,7 +26,7 @@ class _Form(IntFlag):
     OTHER = 3
 
 
-_ADDITIVE = ("add", "sub", "neg", "cast", "round_half", "exact")
+_ADDITIVE = ("add", "sub", "neg", "cast", "exact", *dtypes.ROUNDINGS)
 
 
 def nonlinear_heads(gradients: Sequence[Tensor], heads: Sequence[Tensor]) -> list[Tensor]:

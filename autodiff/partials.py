@@ -8,6 +8,7 @@ The rule of a math function is part of its definition, in te/frontend/functions.
 from collections.abc import Callable
 from typing import Any
 
+from te.core.dtypes import ROUNDINGS
 from te.core.nodes import TRUE, Node
 from te.core.primitives import PRIMITIVES
 from te.ir.expr import Expr, When, as_expr, convert, operate, select
@@ -38,7 +39,7 @@ RULES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "min": lambda r, a, b: (_extreme(b < a, a == b), _extreme(a < b, a == b)),
     "select": lambda r, condition, a, b: (None, When(condition), When(~condition)),
     "abs": lambda r, x: (operate("sign", x),),
-    "round_half": lambda r, x: (1,),
+    **dict.fromkeys(ROUNDINGS, lambda r, x: (1,)),
     "exact": lambda r, x: (1,),
     "cast": lambda r, x: (1,),
     **{name: primitive.slopes for name, primitive in PRIMITIVES.items() if primitive.slopes},

@@ -1,4 +1,4 @@
-/* Template: IEEE half floats, stored as u16 and computed as f32, at TG_LANES lanes. */
+/* Template: IEEE half floats and bfloat16, stored as u16 and computed as f32, at TG_LANES lanes. */
 #define F32 TYPE(f32)
 #define U16 TYPE(u16)
 #define U32 TYPE(u32)
@@ -94,13 +94,29 @@ TG_INLINE U16 NAME(to_half, f32)(F32 x) {
 #undef IF_BELOW
 #endif
 
+/* A bfloat16 is the upper half of an f32. */
+TG_INLINE F32 NAME(from_bfloat, f32)(U16 x) { return NAME(from_bits, f32)(CONVERT(x, U32) << 16); }
+
+TG_INLINE U16 NAME(to_bfloat, f32)(F32 x) {
+    U32 bits = NAME(bits, f32)(x), is_nan = (0x7f800000 - (bits & 0x7fffffff)) >> 31;
+    U32 to_even = (0x7fff + (bits >> 16 & 1)) & (is_nan - 1);
+    return CONVERT((bits + to_even) >> 16 | is_nan << 6, U16);
+}
+
 /* Cut to the precision of f32, and keep in the last bit whether anything was cut. Unlike rounding
  * to nearest, that cannot create a tie for the second rounding. */
-TG_INLINE U16 NAME(to_half, f64)(TYPE(f64) x) {
+TG_INLINE F32 NAME(round_to_odd, f64)(TYPE(f64) x) {
     const uint64_t cut = (1 << 29) - 1;
     TYPE(u64) bits = NAME(bits, f64)(x);
-    bits = (bits | ((bits & cut) + cut)) & ~cut;
-    return NAME(to_half, f32)(CONVERT(NAME(from_bits, f64)(bits), F32));
+    return CONVERT(NAME(from_bits, f64)((bits | ((bits & cut) + cut)) & ~cut), F32);
+}
+
+TG_INLINE U16 NAME(to_half, f64)(TYPE(f64) x) {
+    return NAME(to_half, f32)(NAME(round_to_odd, f64)(x));
+}
+
+TG_INLINE U16 NAME(to_bfloat, f64)(TYPE(f64) x) {
+    return NAME(to_bfloat, f32)(NAME(round_to_odd, f64)(x));
 }
 
 #undef F32

@@ -16,6 +16,7 @@ from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
+from autodiff.runtime.export import export_graph, graph_of_call
 from autodiff.runtime.frameworks import numpy as numpy_adapter
 from autodiff.runtime.tracing import parts
 from autodiff.runtime.tracing.arrays import family_of, takes_gradient
@@ -25,6 +26,7 @@ from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.substitution import Places
 from autodiff.runtime.tracing.trace import name_of, with_weak_scalars
 from autodiff.runtime.tracing.tracer import Tracer
+from lowering.runtime.export import Files, Folder
 from te.frontend.define import constant_tensor
 from te.ir.serialise import require_format
 
@@ -88,6 +90,16 @@ class CustomOp:
             )
         return numpy_adapter.vjp(self.tracer, call)
 
+    def export(
+        self, folder: Folder, name: str, /, *args: Any, cpu: str = "portable", **kwargs: Any
+    ) -> Files:
+        """Write `name.c` and `name.h`, with the C functions `name` and `name_backward`.
+
+        The other arguments are those of a call, with example arrays or `te` placeholders.
+        """
+        graph = graph_of_call(self.function, self.symbolic, args, kwargs)
+        return export_graph(folder, name, graph, cpu)
+
     def _family_of_call(self, call: Snapshot) -> str:
         """A captured array has a say only if it is being differentiated."""
         passed = [x for place, x in enumerate(call.arrays) if place not in call.captured]
@@ -146,6 +158,9 @@ class BoundOp:
 
     def vjp(self, *args: Any, **kwargs: Any) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
         return self.__func__.vjp(self.__self__, *args, **kwargs)
+
+    def export(self, folder: Folder, name: str, /, *args: Any, **kwargs: Any) -> Files:
+        return self.__func__.export(folder, name, self.__self__, *args, **kwargs)
 
 
 def _is_method(function: Callable[..., Any]) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from lowering.ir.signature import Buffer
 from lowering.target import LINE_BYTES
-from te.core.dtypes import ITEM_SIZE
+from te.core.dtypes import ITEM_SIZE, is_float
 from te.ir.tensor import Tensor
 
 Array = np.ndarray[Any, Any]
@@ -55,7 +55,7 @@ def _has_dtype(array: Array, tensor: Buffer) -> bool:
 
 
 def _cast(numbers: Array, tensor: Buffer) -> Array:
-    if numbers.dtype.kind not in "biuf":
+    if numbers.dtype.kind not in "biuf" and not is_float(numbers.dtype.name):
         raise TypeError(f"{tensor.name} is {tensor.dtype}, but got {numbers.tolist()!r:.80}.")
     with np.errstate(all="ignore"):
         array = numbers.astype(tensor.dtype)

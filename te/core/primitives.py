@@ -45,6 +45,10 @@ def _power(base: Any, exponent: Any) -> Any:
     return np.where(negative & (np.abs(base) != 1), np.zeros_like(result), result)
 
 
+def _rounding(dtype: str) -> Callable[[Any], Any]:
+    return lambda x: x.astype(dtypes.as_dtype(dtype)).astype(x.dtype)
+
+
 def _same(x: Any) -> Any:
     return x
 
@@ -80,7 +84,7 @@ _TABLE = (
     Primitive("whole_power", "float", 2, np.power, "transcendental", 12),  # of a whole exponent
     # A product that is 0 wherever its first factor is, even against inf or NaN.
     Primitive("mulz", "float", 2, lambda a, b: np.where(a == 0, 0, a * b), "multiplication", 2),
-    Primitive("round_half", "float", 1, lambda x: x.astype("float16").astype(x.dtype), "free", 2),
+    *(Primitive(op, "float", 1, _rounding(to), "free", 2) for op, to in dtypes.ROUNDINGS.items()),
     Primitive("stop_gradient", "number", 1, _same, "free", 0, c="{}"),
     # a * b + c, rounded once where the machine can. Only lowering makes it.
     Primitive("fma", "float", 3, lambda a, b, c: a * np.float64(b) + c, "multiplication"),
@@ -135,17 +139,18 @@ def _identity(op: str, args: tuple[Node, ...], dtype: str) -> Node | None:
                 return other if one is neutral else one
     elif op in ("neg", "not") and first.op == op:
         return first.args[0]
-    elif op in ("exact", "round_half", "stop_gradient") and first.op == op:
+    elif first.op == op and op in ("exact", "stop_gradient", *dtypes.ROUNDINGS):
         return first
     return None
 
 
 def cast(node: Node, dtype: str) -> Node:
-    """`node` as a value of `dtype`. For float16 that is a float32, rounded."""
-    if dtype == "float16":
+    """`node` as a value of `dtype`. For a narrow float that is a float32, rounded."""
+    if dtype in dtypes.FORMATS:
         wide = node if dtypes.is_float(node.dtype) else cast(node, "float64")
         stored = node.op == "load" and node.data.dtype == dtype
-        return node if stored else cast(apply("round_half", wide), "float32")
+        rounding = f"round_{dtypes.FORMATS[dtype]}"
+        return node if stored else cast(apply(rounding, wide), dtypes.computed_as(dtype))
     if node.dtype == dtype:
         return node
     if dtype == "bool":

@@ -104,8 +104,8 @@ def scan(
         result, expr = trace(dtypes.as_dtype(dtype))
     else:
         result, expr = _trace_until_settled(trace, init)
-    if result.dtype == "float16":  # as in any expression, only what is stored is rounded
-        return scan(shape, step, init, axis, reverse, "float32", name).astype("float16")
+    if dtypes.is_narrow_float(result.dtype):  # as in any expression, only what is stored is rounded
+        return scan(shape, step, init, axis, reverse, "float32", name).astype(result.dtype)
     value = stored(expr, result.dtype)
     check_scope(name, [value], axes)
     accesses = list(reads_in([(value, TRUE)], axes))

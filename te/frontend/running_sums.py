@@ -6,6 +6,7 @@ y[t] = y[t - 1] + x[t]      becomes      total[t]: float64 = total[t - 1] + x[t]
 from collections.abc import Callable
 from dataclasses import replace
 
+from te.core.dtypes import is_narrow_float
 from te.core.nodes import Node, load, loads, rewrite
 from te.core.primitives import apply, cast
 from te.core.reductions import MAX_FLOAT32_SUM_STEPS
@@ -22,7 +23,7 @@ def carried_wide(write: Write, clock: Clock, expand: Callable[[Node], Node]) -> 
     """
     state, steps = write.tensor, clock.axis.args[1]
     is_long = steps.op != "const" or steps.data > MAX_FLOAT32_SUM_STEPS
-    if state.dtype != "float16" and not (state.dtype == "float32" and is_long):
+    if not is_narrow_float(state.dtype) and not (state.dtype == "float32" and is_long):
         return [write]
     total = state.like(f"{state.name}_total", "float64" if is_long else "float32")
     value = _as_running_sum(expand(write.value), state, total)

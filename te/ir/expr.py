@@ -167,6 +167,8 @@ def as_expr(value: Any) -> Expr:
         return Expr(const(int(value), "int64" if value < 2**63 else "uint64"), weak=True)
     if isinstance(value, int | float | np.floating):
         return Expr(const(float(value), "float64"), weak=True)
+    if isinstance(value, np.generic) and dtypes.is_float(value.dtype.name):  # of ml_dtypes
+        return as_expr(float(value))
     raise TypeError(f"Expected a number or an element of a tensor, but got {value!r:.80}.")
 
 
@@ -190,7 +192,7 @@ def common_type(exprs: Sequence[Expr]) -> tuple[str, bool]:
     strong = [expr.dtype for expr in exprs if not expr.weak]
     floats = [dtype for dtype in strong if dtypes.is_float(dtype)]
     if floats:
-        return max(floats), False
+        return dtypes.common_float(floats), False
     if any(dtypes.is_float(expr.dtype) for expr in exprs):
         return "float64", True
     if set(strong) <= {"bool"} and len(strong) < len(exprs):

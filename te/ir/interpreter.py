@@ -165,7 +165,7 @@ class Interpreter:
 
 
 def _combined(start: Array, at: tuple[Array, ...], values: Array, kind: str) -> Array:
-    total = start.astype("float64" if start.dtype.kind == "f" else start.dtype)
+    total = start.astype("float64" if dtypes.is_float(start.dtype.name) else start.dtype)
     PRIMITIVES[COMBINE_WITH[kind]].numpy.at(total, at, values)  # type: ignore[attr-defined]
     return total.astype(start.dtype)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from te.core.dtypes import teach_numpy
 from te.core.nodes import Extent, Node, as_node, load, next_serial
 from te.ir.expr import Expr, Operators, as_index
 
@@ -29,6 +30,7 @@ class Tensor(Operators):
     def __init__(
         self, name: str, shape: Sequence[Extent], dtype: str, axis_names: Sequence[str] = ()
     ) -> None:
+        teach_numpy(dtype)
         self.name = name
         self.extents: tuple[Node, ...] = tuple(map(as_node, shape))
         self.dtype = dtype

@@ -67,7 +67,7 @@ class _Retyper:
                 return parameter(old.data, dtype)
             case "cast":
                 return cast(args[0], dtype)
-            case "round_half":
+            case op if op in dtypes.ROUNDINGS:
                 return args[0]
             case "reduce":
                 return make("reduce", args, dtype, self._fold(old.data))

@@ -46,6 +46,7 @@ MEANINGS = (
         "lgamma": sympy.log(sympy.gamma(A) ** 2) / 2,
         "sigmoid": 1 / (1 + sympy.exp(-A)),
         "round_half": A,
+        "round_bfloat": A,
         "exact": A,
     }
 )

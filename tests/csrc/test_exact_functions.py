@@ -83,3 +83,15 @@ def test_halves_round_once_to_even(floats):
     x = np.concatenate([x, -x, floats.edge_values()])
     actual = floats.map("to_half", x, dtype=np.uint16).view(np.float16)
     floats.assert_same(actual, x.astype(np.float16))
+
+
+def test_bfloats_widen_and_round_once_to_even(floats):
+    wide = (HALVES.astype(np.uint32) << 16).view(np.float32)
+    floats.assert_same(floats.map("from_bfloat", HALVES, dtype=np.float32), wide)
+    rounded = floats.map("to_bfloat", wide.astype(floats.dtype), dtype=np.uint16)
+    floats.assert_same((rounded.astype(np.uint32) << 16).view(np.float32), wide)
+    below = HALVES[0x100:0x7F7F]  # normal numbers
+    ties = (wide[below] / 2 + wide[below + 1] / 2).astype(floats.dtype)
+    sides = [(np.nextafter(ties, 0), 0), (ties, below & 1), (np.nextafter(ties, np.inf), 1)]
+    for x, step in sides:
+        floats.assert_same(floats.map("to_bfloat", x, dtype=np.uint16), below + step)

@@ -36,6 +36,8 @@ WRAP_UNARY(abs) WRAP_UNARY(sign) WRAP_BINARY(max) WRAP_BINARY(min) WRAP_BINARY(f
 WRAP_FLOAT_PRIMITIVES
 MAP(fma, TESTED, FN(fma)(A, B, C))
 MAP(to_half, u16, FN(to_half)(A))
+MAP(to_bfloat, u16, FN(to_bfloat)(A))
+MAP(from_bfloat, f32, CALL(tg_from_bfloat, f32)(READ(u16, a)))
 MAP(from_half, f32, CALL(tg_from_half, f32)(READ(u16, a)))
 #else
 WRAP_BINARY(shl) WRAP_BINARY(shr)

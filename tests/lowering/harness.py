@@ -23,7 +23,7 @@ _NO_THRESHOLDS = {
 EAGER = [Target(*machine, **_NO_THRESHOLDS) for machine in ((64, 32, 2), (32, 16, 3), (16, 16, 2))]
 PLAIN = None
 AVX2 = Target(32, 16, 2)  # for tests of the schedule, which must not depend on the host
-TOLERANCES = {"float16": 2e-2, "float32": 2e-4, "float64": 1e-9}
+TOLERANCES = {"bfloat16": 5e-2, "float16": 2e-2, "float32": 2e-4, "float64": 1e-9}
 _JUNK = 77
 
 
@@ -45,10 +45,12 @@ def normal(tensor, sizes=None, seed=0):
 
 def assert_close(actual, expected, tolerance, name=""):
     """Errors are measured against the largest element, since sums cancel."""
-    if expected.dtype.kind != "f":
+    if expected.dtype.name not in TOLERANCES:
         assert actual.tobytes() == expected.tobytes(), f"{name}: {actual} is not {expected}"
         return
     tolerance = max(tolerance, TOLERANCES[expected.dtype.name])
+    if expected.dtype == actual.dtype and expected.dtype.name == "bfloat16":
+        actual, expected = actual.astype("float32"), expected.astype("float32")
     scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
     np.testing.assert_allclose(
         actual, expected, tolerance, tolerance * scale, err_msg=name, strict=True

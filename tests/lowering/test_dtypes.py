@@ -2,6 +2,7 @@
 
 import operator
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -10,7 +11,7 @@ from tests.lowering.harness import EAGER, PLAIN, Call
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 QUICK = ("int8", "int32", "int64", "uint16")
-FLOATS = ["float16", "float32", "float64"]
+FLOATS = ["float16", "float32", "float64", "bfloat16"]
 COMPARISONS = [operator.lt, operator.le, operator.eq, operator.ne]
 ARITHMETIC = [operator.add, operator.mul, te.max, te.min]
 DIVISIONS = [operator.sub, operator.floordiv, operator.mod]
@@ -21,7 +22,7 @@ def edges(dtype):
     if dtype == "bool":
         return np.array([False, True] * 3)
     if dtype in FLOATS:
-        most = np.finfo(dtype).max
+        most = ml_dtypes.finfo(dtype).max
         return np.array([0, -0.0, 1, -1, 2.5, -7, most, np.inf, -np.inf, np.nan, 300], dtype)
     least, most, bits = np.iinfo(dtype).min, np.iinfo(dtype).max, np.iinfo(dtype).bits
     small = np.array([0, 1, -1, 2, 7, -7, bits - 1, bits, 100]).astype(dtype)
@@ -88,4 +89,4 @@ def test_nan_infinities_and_zeros_pass_through(dtype):
     def bodies(a, b):
         return [*elementwise(a, b, values), *list(reductions(a, b))[1:]]
 
-    check_on_pairs(dtype, bodies, PLAIN, EAGER[FLOATS.index(dtype)])
+    check_on_pairs(dtype, bodies, PLAIN, EAGER[FLOATS.index(dtype) % 3])

@@ -195,8 +195,9 @@ class Values(Indices):
             return Value(inner.expr * self.condition(scope), inner.size)
         if self.chance(0.5):
             return Value(te.stop_gradient(inner.expr) * self.read_input(scope).expr, inner.size)
-        narrow = self.read_input(scope).expr.astype(self.pick("float16", "float32", "float64"))
-        return Value(narrow * inner.expr, inner.size)
+        value, dtype = self.read_input(scope).expr, self.pick("float16", "float32", "float64")
+        dtype = "bfloat16" if self.variants.random() < 0.3 else dtype
+        return Value(value.astype(dtype) * inner.expr, inner.size)
 
     def axes(self, scope):
         """(the scope inside a reduction, its axes, its `axis=` and `where=`)."""

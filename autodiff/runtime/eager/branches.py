@@ -16,6 +16,7 @@ import numpy as np
 
 import te
 from autodiff.runtime.frameworks.numpy import Call
+from autodiff.runtime.tracing.arrays import is_inexact
 from autodiff.runtime.tracing.operation import Mask, Operation
 from lowering.runtime.arrays import Array
 
@@ -57,7 +58,7 @@ class RecordedCall:
             heads = [
                 h for h, real in zip(heads, self._operation.float_outputs, strict=True) if real
             ]
-            floats = [y for y in self.outputs if y.dtype.kind == "f"]
+            floats = [y for y in self.outputs if is_inexact(y)]
             masks = [
                 head.taken if head and head.taken is not None else np.ones(y.shape, bool)
                 for head, y in zip(heads, floats, strict=True)
@@ -70,7 +71,7 @@ class RecordedCall:
 
 
 def _nans_like(values: Array) -> Array:
-    return np.full_like(values, np.nan) if values.dtype.kind == "f" else values
+    return np.full_like(values, np.nan) if is_inexact(values) else values
 
 
 def _with_mask(gradient: Array | None, probe: Array | None) -> Adjoint | None:

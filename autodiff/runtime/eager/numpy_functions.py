@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import te
-from autodiff.runtime.tracing.arguments import family_of
+from autodiff.runtime.tracing.arrays import family_of, is_inexact
 
 _IN_OPS = (
     *("broadcast_to", "clip", "concatenate", "copy", "cumprod", "cumsum", "einsum", "expand_dims"),
@@ -51,8 +51,7 @@ def gradient_would_be_lost(name: str) -> TypeError:
 def _has_floats(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_has_floats, value))
-    kind = getattr(getattr(value, "dtype", None), "kind", None)
-    return kind in ("f", "c") or isinstance(value, float | complex)
+    return is_inexact(value) if family_of(value) else isinstance(value, float | complex)
 
 
 def _dot(a: Any, b: Any) -> Any:

@@ -16,7 +16,9 @@ from autodiff.runtime.eager.branches import RecordedCall
 from autodiff.runtime.eager.numpy_functions import call_numpy, gradient_would_be_lost
 from autodiff.runtime.frameworks.numpy import as_head
 from autodiff.runtime.tracing.arguments import family_of, flatten, supported_dtype
+from autodiff.runtime.tracing.arrays import is_inexact
 from lowering.runtime.arrays import Array
+from te.core.dtypes import as_dtype
 from te.frontend.broadcasting import elementwise
 from te.ir.expr import Expr, Operators, operate
 
@@ -34,7 +36,11 @@ class tensor(Operators):
         if dtype is None:
             plain_floats = array.dtype.kind == "f" and not family_of(data)
             dtype = "float32" if plain_floats else array.dtype
-        name = supported_dtype(np.dtype(dtype), "The data of autodiff.tensor")
+        name = (
+            supported_dtype(dtype, "The data of autodiff.tensor")
+            if dtype is array.dtype
+            else as_dtype(dtype)
+        )
         self._start(np.array(array, name, order="C"), tape.Step())
 
     def _start(self, array: Array, step: tape.Step) -> tensor:
@@ -100,9 +106,7 @@ class tensor(Operators):
         arrays = [
             x._snapshot() if isinstance(x, tensor) else np.array(_unmasked(x)) for x in values
         ]
-        sources = [
-            x._slot if isinstance(x, tensor) and x.dtype.kind == "f" else None for x in values
-        ]
+        sources = [x._slot if isinstance(x, tensor) and is_inexact(x) else None for x in values]
         trace = op.tracer.trace(structure, arrays)
         call = RecordedCall(
             trace.operation, arrays, tuple(source is not None for source in sources)
@@ -115,7 +119,7 @@ class tensor(Operators):
             return NotImplemented
         # A number is passed at run time, so that a changing learning rate compiles nothing new.
         # A whole number stays a constant where the result may depend on knowing it.
-        fixed_integers = op == "power" or self.dtype.kind != "f"
+        fixed_integers = op == "power" or not is_inexact(self)
         values, weak = [], []
         for x in operands:
             if isinstance(x, list | tuple):
@@ -146,7 +150,7 @@ class tensor(Operators):
     def _shifted(self, shift: np.ufunc, amount: Any) -> Any:
         """`w -= rate * w.grad` updates `w` itself. For a tensor `v`, `w -= v` is `w = w - v`."""
         plain = isinstance(amount, int | float | list) or family_of(amount) == "numpy"
-        if not plain or self.dtype.kind != "f":
+        if not plain or not is_inexact(self):
             return NotImplemented
         amount = _constant(amount) if isinstance(amount, list) else _unmasked(amount)
         self._array = shift(self._array, amount, out=np.empty_like(self._array))
@@ -169,7 +173,7 @@ class tensor(Operators):
         return _gather(self, *(np.broadcast_to(grid, self.shape)[key] for grid in grids))
 
     def astype(self, dtype: Any) -> Any:
-        return _ops.cast(self, np.dtype(dtype).name)
+        return _ops.cast(self, as_dtype(dtype))
 
     def reshape(self, *shape: Any) -> Any:
         return _ops.reshape(self, self._array.reshape(*shape).shape)
@@ -198,7 +202,7 @@ class tensor(Operators):
         caller = sys._getframe(1)
         package, _, module = caller.f_globals.get("__name__", "").partition(".")
         computes = package in ("numpy", "scipy") and not module.startswith("testing")
-        if computes and self.dtype.kind == "f":
+        if computes and is_inexact(self):
             raise gradient_would_be_lost(f"A function of {package}")
         return np.array(self._array if copy else self.numpy(), dtype, copy=copy)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.runtime.tracing.arrays import require_unmasked
+from autodiff.runtime.tracing.arrays import is_inexact, require_unmasked
 from autodiff.runtime.tracing.operation import Mask, Operation, spread
 from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.tracer import Tracer
@@ -57,7 +57,7 @@ def as_head(value: Any, output: Array) -> Array:
     """`value`, broadcast to the shape of `output` and cast to its dtype."""
     require_unmasked(value)
     head = np.asarray(value)
-    if head.dtype.kind not in "biufc":
+    if head.dtype.kind not in "biu" and not is_inexact(head):
         raise TypeError(f"A head must be a number or an array of numbers, but is {value!r:.80}.")
     try:
         return np.broadcast_to(head.astype(output.dtype, copy=False), output.shape)

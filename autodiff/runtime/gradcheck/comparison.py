@@ -104,7 +104,7 @@ class Float64Copy:
         arrays = self._arrays(values)
         results = self._call(self._whole, arrays)
         for output, result in zip(outputs, results, strict=False):
-            if result.dtype.kind == "f" and np.isnan(result).any():
+            if dtypes.is_float(result.dtype.name) and np.isnan(result).any():
                 raise NotComparable(
                     f"{element_name(output, result.shape, int(np.isnan(result).argmax()))} is NaN, "
                     "so it has no slope. Choose an in_range inside the operator's domain."

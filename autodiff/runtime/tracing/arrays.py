@@ -51,7 +51,12 @@ def takes_gradient(array: Any) -> bool:
         return bool(is_dual or is_wrapped or (array.requires_grad and torch.is_grad_enabled()))
     if family == "jax":
         return isinstance(array, sys.modules["jax"].core.Tracer)
-    return family == "autodiff" and array.dtype.kind == "f"
+    return family == "autodiff" and is_inexact(array)
+
+
+def is_inexact(array: Any) -> bool:
+    """Whether an array of any library holds floats or complex numbers."""
+    return dtypes.is_inexact(_name_of(array.dtype))
 
 
 def require_unmasked(value: Any) -> None:

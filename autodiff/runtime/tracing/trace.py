@@ -139,7 +139,7 @@ class Recorder:
         if len(sizes.groups) > 1:
             sizes.note_checks(outputs)
         scalars = [tensor for tensor, _ in floats.inputs.values()]
-        if scalars and any(tensor.dtype == "float16" for tensor in reachable(outputs)):
+        if scalars and any(dtypes.is_narrow_float(t.dtype) for t in reachable(outputs)):
             _require_no_comparison(outputs, set(scalars))
         self._require_inputs(outputs, {*inputs.values(), *scalars})
         used = set(reachable([*outputs, *gradients])) if call.captured else set()
@@ -185,7 +185,7 @@ class Recorder:
 
 
 def _require_no_comparison(outputs: Sequence[Tensor], scalars: set[Tensor]) -> None:
-    """Only a constant is rounded like the float16 that it is compared with."""
+    """Only a constant is rounded like the narrow float that it is compared with."""
 
     def is_scalar(node: Node) -> bool:
         node = node.args[0] if node.op == "cast" else node
@@ -193,4 +193,4 @@ def _require_no_comparison(outputs: Sequence[Tensor], scalars: set[Tensor]) -> N
 
     for node in walk(root for stage in stages_of(outputs) for root in stage.nodes()):
         if node.op in ("lt", "le", "eq", "ne") and any(map(is_scalar, node.args)):
-            raise TypeError("A run-time float is compared with float16.")
+            raise TypeError("A run-time float is compared with a narrow float.")

@@ -139,9 +139,9 @@ class Expressions:
             return self._select(node, lanes)
         if op in PRIMITIVES and PRIMITIVES[op].kind == "compare" and lanes > 1:
             return self._mask(node, lanes), _ATOM
-        if op == "round_half":
-            half = self.call("to_half", node.dtype, lanes, self(node.args[0]))
-            single = self.call("from_half", "float32", lanes, half)
+        if op in dtypes.ROUNDINGS:
+            bits = self.encoded(self(node.args[0]), node.dtype, dtypes.ROUNDINGS[op], lanes)
+            single = self.decoded(bits, dtypes.ROUNDINGS[op], lanes)
             return self.converted(single, "float32", node.dtype, lanes)
         if text := self._operator(node, lanes):
             narrow = lanes == 1 and node.dtype in _NARROW
@@ -256,18 +256,18 @@ class Expressions:
 
     def decoded(self, raw: str, dtype: str, lanes: int) -> str:
         """The value of what is stored."""
-        if dtype == "float16":
-            return self.call("from_half", "float32", lanes, raw)
+        if dtype in dtypes.FORMATS:
+            return self.call(f"from_{dtypes.FORMATS[dtype]}", "float32", lanes, raw)
         if dtype == "bool" and lanes > 1:
             return self.call("ne", "uint8", lanes, raw, self.call("splat", "uint8", lanes, "0"))
         return f"({raw} != 0)" if dtype == "bool" else raw
 
     def encoded(self, value: str, source: str, dtype: str, lanes: int) -> str:
         """What to store for a value, which must be safe as the operand of a cast."""
-        if dtype == "float16":
-            return self.call("to_half", source, lanes, value)
+        if dtype in dtypes.FORMATS:
+            return self.call(f"to_{dtypes.FORMATS[dtype]}", source, lanes, value)
         return self.converted(value, source, bits_dtype(dtype), lanes)[0]
 
 
 def bits_dtype(dtype: str) -> str:
-    return {"float16": "uint16", "bool": "uint8"}.get(dtype, dtype)
+    return "uint16" if dtype in dtypes.FORMATS else "uint8" if dtype == "bool" else dtype

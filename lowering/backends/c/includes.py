@@ -10,7 +10,9 @@ _CALL = re.compile(r"\btg_(\w+)_(f32|f64|[iu]\d+)(x\d+)?\(")  # an operation, a 
 # The other types whose functions an operation needs. csrc/target.h says the same.
 _ALSO_NEEDS = {
     **dict.fromkeys(("power", "sin", "cos", "tan"), ("f64",)),
-    **dict.fromkeys(("to_half", "from_half"), ("f16", "f32", "f64", "u32")),
+    **dict.fromkeys(
+        ("to_half", "from_half", "to_bfloat", "from_bfloat"), ("f16", "f32", "f64", "u32")
+    ),
     **{f"to_{kind}{bits}": (f"{kind}{bits}",) for kind in "iu" for bits in (8, 16, 32, 64)},
 }
 

@@ -24,8 +24,11 @@ _RESERVED_START = re.compile(r"tg_|omp_|\d|$")
 _TYPE_OR_MACRO = re.compile(r"[fiu]\d+x\d+|u?int\d+_t|[A-Z][A-Z0-9_]{2,}")
 _MAX_NAME_CHARACTERS = 40
 
-_NAMES = {"float16": "f16", "bool": "b8"}
-_STORED_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
+_NAMES = {"float16": "f16", "bfloat16": "bf16", "bool": "b8"}
+_STORED_TYPES = {
+    **{"float16": "uint16_t", "bfloat16": "uint16_t", "float32": "float", "float64": "double"},
+    **{"complex64": "float", "complex128": "double", "bool": "uint8_t"},
+}
 
 
 def identifier(wish: str) -> str:

@@ -12,6 +12,7 @@ from lowering.schedule.utils.loop_transforms import on_axis
 from lowering.schedule.utils.reduction_forms import accumulating
 from lowering.schedule.utils.trip_counts import max_steps
 from lowering.target import Target
+from te.core import dtypes
 from te.core.nodes import reads_data, variable
 from te.core.reductions import identity
 from te.index.domains import estimated_points, length
@@ -30,7 +31,7 @@ def split_reduction(nest: Nest, target: Target) -> tuple[list[Nest], Loop] | Non
         start = identity(nest.writes[0].combine, first.tensor.dtype)
         before = [Nest((Write(first.tensor, first.axes, first.index, start),))]
     (write, *others) = nest.writes
-    if others or write.combine == "set" or write.tensor.dtype == "float16":
+    if others or write.combine == "set" or dtypes.is_narrow_float(write.tensor.dtype):
         return None
     moving = {var for at in write.index for var in at.free}
     kept = [axis for axis in write.axes if axis in moving]

@@ -12,6 +12,7 @@ from lowering.ir.schedule_tree import Loop, ScheduleNode, map_nests, stages_in
 from lowering.schedule.context import Context
 from lowering.schedule.fusion.fuse import parallelise_nest
 from lowering.schedule.precision.crowding import Crowding
+from te.core import dtypes
 from te.core.nodes import ONE, TRUE, ZERO, Node, load, rewrite, variable, with_args
 from te.core.primitives import apply, cast, conjoin
 from te.index.simplify import simplify
@@ -33,7 +34,7 @@ def widen_accumulators(items: Sequence[ScheduleNode], context: Context) -> list[
             tensor = write.tensor
             if write.combine == "set":
                 started[tensor] = outer
-            elif write.combine == "sum" and tensor.dtype in ("float16", "float32"):
+            elif write.combine == "sum" and dtypes.computed_as(tensor.dtype) == "float32":
                 fresh = len(common_prefix([outer, started.get(tensor, ())]))
                 enough = crowding.has_room(write, outer, fresh)
                 room[tensor] = conjoin([room.get(tensor, TRUE), enough])
@@ -41,7 +42,7 @@ def widen_accumulators(items: Sequence[ScheduleNode], context: Context) -> list[
 
     map_nests(items, note)
     unsure = [t for t in room if both_ways and room[t].op != "const" and t.dtype == "float32"]
-    wider = {t: "float32" for t in room if t.dtype == "float16"}
+    wider = {t: "float32" for t in room if dtypes.is_narrow_float(t.dtype)}
     wider |= {t: "float64" for t in room if room[t] is not TRUE and t not in unsure}
     items = _widened(items, wider, results, schedule)
     users = [

@@ -6,6 +6,7 @@ y[i] = sum(x[i, k] for k)      is      y[i] = 0;  y[i] += x[i, k]  for i, k
 from dataclasses import replace
 
 from lowering.ir.loops import folds_lanes
+from te.core import dtypes
 from te.core.nodes import TRUE, Node, reads_data
 from te.core.primitives import conjoin, conjuncts
 from te.core.reductions import SUM, Reduction, identity, reduce_over
@@ -21,7 +22,7 @@ def accumulating(nest: Nest) -> tuple[Nest, Nest] | None:
     if parts.fold.combiner or parts.fold.ordered or write.guard is not TRUE:
         return None
     kind, tensor = parts.fold.kind, write.tensor
-    if kind == "prod" and tensor.dtype == "float16":  # it would be rounded at every step
+    if kind == "prod" and dtypes.is_narrow_float(tensor.dtype):  # rounded at every step
         return None
     fill = assign(tensor, lambda _: identity(kind, tensor.dtype))
     flat = Write(tensor, write.axes + parts.axes, write.index, parts.value, parts.guard, kind)

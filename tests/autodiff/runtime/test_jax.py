@@ -125,8 +125,8 @@ def test_an_index_out_of_range_is_an_error_in_compiled_code_too():
 
 
 def test_other_dtypes_devices_and_processes_are_refused():
-    with pytest.raises(TypeError, match="argument x of layer is bfloat16, which tegrad lacks"):
-        layer(jnp.asarray(X[0], "bfloat16"), W)
+    with pytest.raises(TypeError, match="argument x of layer is float8_e5m2, which tegrad lacks"):
+        layer(jnp.asarray(X[0], "float8_e5m2"), W)
     with pytest.raises(ValueError, match="compiled for an accelerator, but tegrad runs on the CPU"):
         jax.jit(layer).trace(X[0], W).lower(lowering_platforms=("tpu",))
     elsewhere = Mock(devices=lambda: [Mock(platform="gpu")])

@@ -103,7 +103,11 @@ def test_an_input_changed_before_backward_is_noticed():
     [
         (X.to("meta"), ValueError, "argument x of layer is a torch.strided tensor on meta, but"),
         (X.to_sparse(), ValueError, "is a torch.sparse_coo tensor on cpu, but tegrad takes dense"),
-        (X.bfloat16(), TypeError, "argument x of layer is bfloat16, which tegrad lacks"),
+        (
+            X.to(torch.float8_e5m2),
+            TypeError,
+            "argument x of layer is float8_e5m2, which tegrad lacks",
+        ),
     ],
 )
 def test_other_tensors_are_refused(x, error, message):

@@ -54,7 +54,7 @@ def register(operation: Operation, shapes: Sequence[Shape]) -> int:
     constants = _ffi.new("void *[]", kernel.constants)
     on_failure = _ffi.callback("void(int, const int64_t *, char *, int)", describe)
     if _handler().tg_xla_register(
-        *(key, kernel.entry, size_array, kernel.threads),
+        *(key, kernel.entry, size_array, kernel.threads_now()),
         *(constants, len(constants), kernel.fault_length, on_failure),
     ):
         raise MemoryError

@@ -5,6 +5,7 @@ that finds its operation by fingerprint. Each rule of the autograd function appl
 operation in turn, so that transforms nest to any depth.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -17,9 +18,7 @@ from torch.autograd import forward_ad
 from autodiff.runtime.tracing.operation import Operation, spread
 from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.tracer import Tracer, describe
-from te.core import dtypes
 
-_TORCH_DTYPES = {np.dtype(name): getattr(torch, name) for name in dtypes.ALL}
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 _CPU = torch.device("cpu")
 _traced: dict[str, Operation] = {}  # compiled graphs hold only the fingerprint, for any time
@@ -32,6 +31,8 @@ def call(tracer: Tracer, snapshot: Snapshot) -> Any:
         x if isinstance(x, torch.Tensor) else _converted(x) for x in snapshot.arrays
     ]
     _require_dense(snapshot, tensors, snapshot.captured)
+    if torch.is_autocast_enabled("cpu"):
+        tensors = _promoted(tensors)
     trace = tracer.trace(snapshot, tensors, _has_symbols(tensors))
     if snapshot.captured or snapshot.floats:
         tensors = [x if isinstance(x, torch.Tensor) else _converted(x) for x in tensors]
@@ -43,7 +44,19 @@ def _converted(value: Any) -> torch.Tensor:
     """A copy if a backward pass may read it, as PyTorch cannot see NumPy's changes in place."""
     array = np.asarray(value)
     array = np.require(array, array.dtype.name, ["C", "W"])
-    return torch.from_numpy(array.copy() if torch.is_grad_enabled() else array)
+    array = array.copy() if torch.is_grad_enabled() else array
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _promoted(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Autocast hands an op narrow activations beside float32 weights, where its author tested one
+    dtype. So they are widened, as for PyTorch's own operators that need their operands alike.
+    """
+    if not any(x.dtype is torch.float32 and x.ndim for x in tensors):
+        return tensors
+    return [x.float() if x.dtype is torch.get_autocast_dtype("cpu") else x for x in tensors]
 
 
 def _require_dense(snapshot: Snapshot, tensors: Sequence[torch.Tensor], but: Sequence[int]) -> None:
@@ -116,7 +129,12 @@ def _as_buffer(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _empty(shape: Sequence[int], dtype: np.dtype[Any]) -> torch.Tensor:
-    return torch.empty(shape, dtype=_TORCH_DTYPES[dtype], device=_CPU)
+    return torch.empty(shape, dtype=_torch_dtype(dtype), device=_CPU)
+
+
+@functools.cache
+def _torch_dtype(dtype: np.dtype[Any]) -> Any:
+    return getattr(torch, dtype.name)
 
 
 def _operation_of(fingerprint: str) -> Operation:
