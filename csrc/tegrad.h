@@ -40,14 +40,21 @@ TG_FUNCTION void *tg_allocate(int64_t count, int64_t item_size) {
     return memory;
 }
 
+#ifdef TG_POOLED
+#include "scratch.h"
+#else
+#define tg_take tg_allocate
+#define tg_give_back free
+#endif
+
 /* A kernel notes its memory in an array of slots, to free it from wherever it fails. Were these
  * inlined, the time to compile would grow with the square of the number of tensors. */
 TG_APART void *tg_hold(void **slot, int64_t count, int64_t item_size) {
-    return *slot = tg_allocate(count, item_size);
+    return *slot = tg_take(count, item_size);
 }
 
 TG_APART void tg_release(void **slots, int count) {
-    for (int i = 0; i < count; i++) free(slots[i]), slots[i] = NULL;
+    for (int i = 0; i < count; i++) tg_give_back(slots[i]), slots[i] = NULL;
 }
 
 /* A count of elements, rounded up so that threads' parts of an array share no cache line. */

@@ -28,7 +28,7 @@ from lowering.runtime.host import cpu_identity, usable_cpus
 
 FLAGS = (
     *("-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
-    *("-Wno-psabi", "-Wno-unused-command-line-argument", "-pipe", "-fPIC"),
+    *("-Wno-psabi", "-Wno-unused-command-line-argument", "-pipe", "-fPIC", "-DTG_POOLED"),
 )
 OPTIONAL_FLAGS = (
     "-march=native",

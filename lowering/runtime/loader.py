@@ -14,6 +14,7 @@ from typing import Any
 import _cffi_backend
 
 from lowering.runtime import cache
+from lowering.runtime.scratch import share_pool
 
 _OMP_PAUSE_SOFT = 1
 _FUNCTION_NAME = re.compile(r"(\w+)\s*\(")
@@ -28,6 +29,7 @@ class _Mapping:
     def __init__(self, handle: Any) -> None:
         self.handle = handle
         self.max_threads = _pin_openmp(handle)
+        share_pool(ffi, handle)
 
     def function(self, declaration: str) -> tuple[str, Any]:
         """Its name, and a pointer to it that keeps this library loaded."""
