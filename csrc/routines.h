@@ -1,4 +1,4 @@
-/* Index routines: sorting, selection, non-zero positions and box suppression.
+/* Routines: sorting, selection, non-zero positions, box suppression and linear algebra.
  *
  * Include this after tegrad.h. te/ir/routines.py gives the meaning of each routine. Each returns
  * 0 or TG_OUT_OF_MEMORY. Only the reading of keys depends on the element type, so a kernel
@@ -9,6 +9,24 @@
 
 #include "routines_keys.h"
 #include "routines_order.h"
+
+#define TG_REAL float
+#define TG_REAL_NAME(name) tg_##name##_f32
+#define TG_REAL_BITS uint32_t
+#define TG_REAL_ROOT __builtin_sqrtf
+#define TG_REAL_SIZE __builtin_fabsf
+#define TG_REAL_EPSILON 0x1p-23
+#define TG_REAL_DOUBT 0x1p-6f
+#include "routines_matrices.h"
+
+#define TG_REAL double
+#define TG_REAL_NAME(name) tg_##name##_f64
+#define TG_REAL_BITS uint64_t
+#define TG_REAL_ROOT __builtin_sqrt
+#define TG_REAL_SIZE __builtin_fabs
+#define TG_REAL_EPSILON 0x1p-52
+#define TG_REAL_DOUBT 0x1p-20
+#include "routines_matrices.h"
 
 /* The first `size` positions that hold no zero, then -1s if `pad`. `found` is how many hold one. */
 TG_FUNCTION int tg_nonzero(tg_row row, int64_t *positions, int64_t *found, int64_t size, int pad) {

@@ -1,10 +1,12 @@
-"""Index routines: opaque stages, such as sorting, whose results are integers."""
+"""Routines: opaque stages, such as a sort or a factorisation. No gradient passes through one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from te.ir import matrix_routines
 
 
 @dataclass(frozen=True)
@@ -81,5 +83,13 @@ _TABLE = (
     Routine("select_ranks", _select_ranks, lambda count, wanted: _SELECT_STEPS * count * wanted),
     Routine("nonzero", _nonzero, lambda count, size, pad: 3 * count + size * pad),
     Routine("suppress", _suppress, lambda count, limit: count * (limit + 1)),
+    Routine("cholesky", matrix_routines.cholesky, lambda n: n * n * (n + 24) / 6),
+    Routine("lu", matrix_routines.lu, lambda n: n * n * (n + 24) / 3),
+    Routine("solve_lu", matrix_routines.solve_lu, lambda n, columns, _: n * (n + 2) * columns),
+    Routine(
+        "solve_triangular",
+        matrix_routines.solve_triangular,
+        lambda n, columns, *_: n * (n + 3) * columns / 2,
+    ),
 )
 ROUTINES = {routine.name: routine for routine in _TABLE}

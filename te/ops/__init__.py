@@ -113,6 +113,7 @@ from te.ops.creation import (
 )
 from te.ops.detection import multibox_prior, multibox_transform_loc, nms
 from te.ops.distances import cdist, cosine_similarity, norm, normalize, pairwise_distance, std, var
+from te.ops.linalg import cholesky, inv, slogdet, solve, solve_triangular
 from te.ops.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -232,6 +233,7 @@ __all__ = [
     "cdist",
     "ceil",
     "celu",
+    "cholesky",
     "clip",
     "collapse_sum_like",
     "concatenate",
@@ -300,6 +302,7 @@ __all__ = [
     "index_put",
     "instance_norm",
     "interpolate",
+    "inv",
     "isfinite",
     "isinf",
     "isnan",
@@ -384,11 +387,14 @@ __all__ = [
     "sin",
     "sinh",
     "slice_like",
+    "slogdet",
     "smooth_l1_loss",
     "soft_margin_loss",
     "softmax",
     "softplus",
     "softsign",
+    "solve",
+    "solve_triangular",
     "sort",
     "split",
     "sqrt",

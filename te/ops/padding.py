@@ -27,7 +27,7 @@ def _symmetric(i: Expr, n: Size) -> Any:
     return te.min(i % (2 * n), 2 * n - 1 - i % (2 * n))
 
 
-_FOLDS: dict[str, Callable[[Expr, Size], Any]] = {
+FOLDS: dict[str, Callable[[Expr, Size], Any]] = {
     "edge": lambda i, n: te.if_then_else(i < 0, 0, n - 1),
     "wrap": lambda i, n: i % n,
     "reflect": _reflected,
@@ -71,7 +71,7 @@ def _pairs(x: Tensor, value: Any, role: str) -> list[tuple[Any, Any]]:
 @operator
 def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Tensor:
     """NumPy's pad, in the modes "constant", "edge", "wrap", "reflect" and "symmetric"."""
-    require_choice(mode, "The mode of pad", ("constant", *_FOLDS))
+    require_choice(mode, "The mode of pad", ("constant", *FOLDS))
     widths = [
         (as_extent(before, "A width of pad"), as_extent(after, "A width of pad"))
         for before, after in _pairs(x, pad_width, "The pad_width of pad")
@@ -94,7 +94,7 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: Any 
         at = _shifted(index, widths)
         for axis in grown:
             i, n = at[axis], x.shape[axis]
-            at[axis] = te.if_then_else(inside(i, n), i, _FOLDS[mode](i, n))
+            at[axis] = te.if_then_else(inside(i, n), i, FOLDS[mode](i, n))
         return x[at]
 
     return compute(_padded_shape(x, widths), constant if mode == "constant" else folded, "pad")

@@ -136,8 +136,9 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
         """The average of each window. What hangs over the end in `ceil_mode` is never counted."""
         image = Image.of(as_float(x), layout, name, rank)
         windows = _windows(image, name, kernel_size, stride, padding, 1, ceil_mode)
-        if divisor_override is not None:
-            as_integer(divisor_override, f"The divisor_override of {name}", least=1)
+        role = f"The divisor_override of {name}"
+        if divisor_override is not None and not as_integer(divisor_override, role):
+            raise ValueError(f"{role} cannot be 0.")
 
         def counted(window: Window, position: Any) -> Any:
             if count_include_pad and not ceil_mode:

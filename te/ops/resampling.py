@@ -47,10 +47,24 @@ class Stretch(NamedTuple):
         return self.where_times(1, i, self.where_times(2, i // 2, te.max(source, 0)))
 
 
-def _cubic(distance: Any, slope: float) -> Any:
-    near = ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
-    far = slope * (((distance - 5) * distance + 8) * distance - 4)
-    return te.if_then_else(distance < 1, near, te.if_then_else(distance < 2, far, 0))
+def _near(distance: Any, slope: float) -> Any:
+    return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
+
+
+def _far(distance: Any, slope: float) -> Any:
+    return slope * (((distance - 5) * distance + 8) * distance - 4)
+
+
+def cubic_weights(part: Any) -> list[tuple[int, Any]]:
+    """For a position that lies `part` of the way past a pixel: four offsets and their weights."""
+    slope = _CUBIC_SLOPE
+    weights = (
+        _far(1 + part, slope),
+        _near(part, slope),
+        _near(1 - part, slope),
+        _far(2 - part, slope),
+    )
+    return list(enumerate(weights, -1))
 
 
 def _smoothed(at: Callable[[Any], Expr], i: Any, stretch: Stretch, is_cubic: bool) -> Any:
@@ -61,7 +75,9 @@ def _smoothed(at: Callable[[Any], Expr], i: Any, stretch: Stretch, is_cubic: boo
     first, end = ((centre + side * reach + unit // 2) // unit for side in (-1, 1))
     j = te.reduce_axis((te.max(first, 0), te.min(end, extent)), "j")
     distance = te.abs(j * unit + unit // 2 - centre) / width
-    weight = _cubic(distance, _SMOOTHING_CUBIC_SLOPE) if is_cubic else te.max(1 - distance, 0)
+    near, far = (piece(distance, _SMOOTHING_CUBIC_SLOPE) for piece in (_near, _far))
+    cubic = te.if_then_else(distance < 1, near, te.if_then_else(distance < 2, far, 0))
+    weight = cubic if is_cubic else te.max(1 - distance, 0)
     return te.sum(at(j) * weight, j) / te.sum(weight, j)
 
 
@@ -98,9 +114,7 @@ def resampled(
         low, part = place // (2 * new), place % (2 * new) / (2 * new)
         if mode == "linear":
             return stretch.where_times(1, at(i), at(low) * (1 - part) + at(low + 1) * part)
-        terms = [
-            at(te.max(low + k, 0)) * _cubic(te.abs(part - k), _CUBIC_SLOPE) for k in (-1, 0, 1, 2)
-        ]
+        terms = [at(te.max(low + k, 0)) * weight for k, weight in cubic_weights(part)]
         return sum(terms[1:], terms[0])
 
     return compute(replaced(x.shape, axis, size), element, "resize")

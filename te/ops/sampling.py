@@ -20,8 +20,9 @@ from te.ops.arguments import (
 )
 from te.ops.images import CHANNELS_FIRST, RANKS, Image, batch_optional
 from te.ops.indexing import Size, as_size, compute, exact_quotient, inside
+from te.ops.padding import FOLDS
 from te.ops.pooling import adaptive_average
-from te.ops.resampling import Stretch, resampled
+from te.ops.resampling import Stretch, cubic_weights, resampled
 
 _LINEAR_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3}
 _MODES = ("nearest", "nearest-exact", *_LINEAR_RANKS, "bicubic", "area")
@@ -140,13 +141,16 @@ def interpolate(
     return _resized(image, stretches, mode, align_corners, antialias)
 
 
+def _share_of_axis(coordinate: Expr, padding_mode: str) -> Any:
+    if padding_mode == "reflection":  # which repeats every 4
+        coordinate = te.if_then_else(te.abs(coordinate) > 4, coordinate % 4, coordinate)
+    return (te.if_then_else(te.isnan(coordinate), -1, coordinate) + 1) / 2
+
+
 def _pixel_position(coordinate: Expr, extent: Size, padding_mode: str, align_corners: bool) -> Any:
     """From -1 .. 1 to pixels, brought inside the image unless it is padded with zeros."""
     first, length = (0.0, extent - 1) if align_corners else (-0.5, extent)
-    if padding_mode == "reflection":  # which repeats every 4
-        coordinate = te.if_then_else(te.abs(coordinate) > 4, coordinate % 4, coordinate)
-    coordinate = te.if_then_else(te.isnan(coordinate), -1, coordinate)
-    place = (coordinate + 1) / 2 * length
+    place = _share_of_axis(coordinate, padding_mode) * length
     if padding_mode == "reflection":
         folded = length - te.abs(place % (2 * length) - length)
         place = te.if_then_else(length > 0, folded, 0)
@@ -165,6 +169,26 @@ def _neighbours(place: Expr, mode: str) -> list[tuple[Any, Any]]:
     return [(low.astype("int64"), 1 - (place - low)), (low.astype("int64") + 1, place - low)]
 
 
+def _cubic_neighbours(
+    coordinate: Expr, extent: Size, padding_mode: str, align_corners: bool
+) -> list[tuple[Any, Any]]:
+    """As in PyTorch, it is each neighbour that is brought inside, and not the position."""
+    share = _share_of_axis(coordinate, padding_mode)
+    place = share * (extent - 1) if align_corners else share * extent - 0.5
+    if padding_mode != "reflection":  # 3 pixels out, no neighbour is inside
+        place = te.if_then_else(
+            place < -3, -3, te.if_then_else(place > extent + 3, extent + 3, place)
+        )
+
+    def brought_inside(i: Any) -> Any:
+        if padding_mode == "reflection":
+            return FOLDS["reflect" if align_corners else "symmetric"](i, extent)
+        return i if padding_mode == "zeros" else te.min(te.max(i, 0), extent - 1)
+
+    low = te.floor(place)
+    return [(brought_inside(low.astype("int64") + k), w) for k, w in cubic_weights(place - low)]
+
+
 @operator
 @at_least_float32
 def grid_sample(
@@ -176,10 +200,10 @@ def grid_sample(
 ) -> Tensor:
     """Images or volumes read at the positions in `grid`, which run from -1 to 1, x first.
 
-    `mode` is "bilinear" or "nearest", and `padding_mode` "zeros", "border" or "reflection".
-    NaN is read as -1.
+    `mode` is "bilinear", "nearest" or "bicubic", and `padding_mode` "zeros", "border" or
+    "reflection". NaN is read as -1.
     """
-    require_choice(mode, "The mode of grid_sample", ("nearest", "bilinear"))
+    require_choice(mode, "The mode of grid_sample", ("nearest", "bilinear", "bicubic"))
     require_choice(
         padding_mode, "The padding_mode of grid_sample", ("zeros", "border", "reflection")
     )
@@ -198,6 +222,9 @@ def grid_sample(
         choices = []
         for axis, extent in enumerate(extents):
             coordinate = grid[(n, *point, len(extents) - 1 - axis)]
+            if mode == "bicubic":
+                choices.append(_cubic_neighbours(coordinate, extent, padding_mode, align_corners))
+                continue
             place = _pixel_position(coordinate, extent, padding_mode, align_corners)
             choices.append(_neighbours(place, mode))
         terms = []
