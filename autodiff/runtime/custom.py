@@ -28,6 +28,7 @@ from autodiff.runtime.tracing.trace import name_of, with_weak_scalars
 from autodiff.runtime.tracing.tracer import Tracer
 from lowering.runtime.export import Files, Folder
 from te.frontend.define import constant_tensor
+from te.ir.expr import describe_foreign, describe_own
 from te.ir.serialise import require_format
 
 FORMAT = 1
@@ -115,10 +116,12 @@ class CustomOp:
         for array in arrays:
             if (family := family_of(array) or "numpy") not in ("numpy", found):
                 if found != "numpy":
+                    first = next(x for x in arrays if family_of(x) == found)
                     raise TypeError(
                         f"{name_of(self.function)} got arrays of "
-                        f"{' and '.join(sorted([found, family]))} together, and no gradient can "
-                        "pass between those. Convert them to one kind."
+                        f"{' and '.join(sorted([found, family]))} together, {_described(first)} "
+                        f"and {_described(array)}, and no gradient can pass between those. "
+                        "Convert them to one kind."
                     )
                 found = family
         return found
@@ -161,6 +164,12 @@ class BoundOp:
 
     def export(self, folder: Folder, name: str, /, *args: Any, **kwargs: Any) -> Files:
         return self.__func__.export(folder, name, self.__self__, *args, **kwargs)
+
+
+def _described(array: Any) -> str:
+    if family_of(array) == "te":
+        return f"t{describe_own(array)[1:]}"
+    return describe_foreign(array) or f"an autodiff.tensor of shape {array.shape}"
 
 
 def _is_method(function: Callable[..., Any]) -> bool:

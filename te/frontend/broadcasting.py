@@ -7,7 +7,8 @@ import numpy as np
 
 from te.core.nodes import reads_data
 from te.frontend.define import compute, constant_tensor
-from te.ir.expr import Expr, operate
+from te.frontend.local_tensors import LocalTensor, as_local
+from te.ir.expr import Expr, operate, refuse_foreign
 from te.ir.size_guards import matching_shapes
 from te.ir.tensor import Tensor
 
@@ -43,7 +44,7 @@ def _as_operand(value: Any) -> Any:
 
 def elementwise(function: Callable[..., Any], *operands: Any, name: str) -> Tensor:
     """`function` of the broadcast elements of tensors, arrays and numbers."""
-    items = list(map(_as_operand, operands))
+    items = [as_local(_as_operand(operand)) for operand in operands]
 
     def body(*index: Expr) -> Any:
         return function(*(broadcast_read(x, index) if isinstance(x, Tensor) else x for x in items))
@@ -58,9 +59,14 @@ def on_any(function: Callable[..., Expr], *operands: Any, name: str) -> Any:
     """`function` of elements, or of whole tensors if the operands are those."""
     operands = tuple(map(_as_operand, operands))
     tensors = [x for x in operands if isinstance(x, Tensor | np.ndarray)]
-    exprs = [x.node for x in operands if isinstance(x, Expr)]
+    refuse_foreign(operands, next((x for x in operands if isinstance(x, Tensor | Expr)), None))
+    exprs = [node for x in operands if isinstance(x, Expr) for node in x.nodes]
     if any(tensor.ndim for tensor in tensors):
-        whole = not any(var.data.role != "time" for node in exprs for var in node.free)
+        whole = any(isinstance(x, LocalTensor) and x.ndim for x in tensors) or not any(
+            var.data.role != "time" for node in exprs for var in node.free
+        )
+    elif any(isinstance(x, LocalTensor) for x in tensors):
+        whole = False
     else:
         whole = any(isinstance(x, Tensor) for x in tensors) and not any(
             node.free or reads_data(node) for node in exprs

@@ -10,6 +10,7 @@ from te.core import dtypes
 from te.core.nodes import TRUE, ZERO, Node, in_order, is_const, reads_data, size, variable, walk
 from te.core.primitives import cast
 from te.core.reductions import exact, identity
+from te.frontend.local_tensors import LocalTensor, borrowing, outer_indices
 from te.index.simplify import simplify
 from te.ir.accesses import Access, checks_for, reads_in
 from te.ir.expr import Expr, as_expr, as_guard, as_index, common_type, convert
@@ -168,14 +169,29 @@ def compute(
     extents = as_shape(shape, name)
     names = index_names(function, len(extents), name)
     axes = index_variables(names, extents)
-    result = function(*as_arguments(axes))
-    several = isinstance(result, tuple | list)
-    writes, twins = [], []
-    for position, item in enumerate(result if several else [result]):
-        if item is None:
+    with borrowing() as borrowed:
+        result = function(*as_arguments(axes))
+        several = isinstance(result, tuple | list)
+        items = list(result) if several else [result]
+        if any(item is None for item in items):
             raise TypeError(f"The function of {name} returned None. It must return an element.")
-        expr = as_expr(item)
-        tensor = Tensor(f"{name}{position}" if several else name, extents, expr.stored_dtype, names)
+        exprs = list(map(as_expr, items))
+    labels = [f"{name}{position}" for position in range(len(exprs))] if several else [name]
+    outer = {index for expr in exprs for index in outer_indices(expr, axes)}
+    tensors: Sequence[Tensor]
+    if outer and outer <= borrowed:
+        tensors = [LocalTensor(label, axes, x) for label, x in zip(labels, exprs, strict=True)]
+    else:
+        tensors = _define(labels, exprs, axes)
+    return tuple(tensors) if several else tensors[0]
+
+
+def _define(labels: Sequence[str], exprs: Sequence[Expr], axes: tuple[Node, ...]) -> list[Tensor]:
+    """Tensors that one nest computes together."""
+    extents, names = [axis.args[1] for axis in axes], [axis.data.name for axis in axes]
+    writes, twins = [], []
+    for label, expr in zip(labels, exprs, strict=True):
+        tensor = Tensor(label, extents, expr.stored_dtype, names)
         value = stored(expr, tensor.dtype)
         check_scope(tensor.name, [value], axes)
         tensor.checks = checks_for(tensor.name, list(reads_in([(value, TRUE)], axes)))
@@ -183,7 +199,7 @@ def compute(
         twins += [Write(twin, axes, axes, expr.node) for twin in _weakened(tensor, expr)]
     for group in filter(None, (writes, twins)):
         attach(canonicalise_stage(Nest(tuple(group))))
-    return tuple(write.tensor for write in writes) if several else writes[0].tensor
+    return [write.tensor for write in writes]
 
 
 def scatter(

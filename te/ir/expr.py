@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import opcode
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -19,6 +22,8 @@ Scalar = bool | int | float | np.generic
 
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _MAX_UNROLLED_POWER = 4
+_LIBRARIES = {"torch": "a PyTorch tensor", "jax": "a JAX array", "jaxlib": "a JAX array"}
+_SUBSCRIPT = opcode.opmap.get("BINARY_SUBSCR", opcode.opmap["BINARY_OP"])
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[..., Any]:
@@ -32,7 +37,7 @@ class Operators:
     """Python's operators, each forwarded to `_operate` with its primitive's name."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # makes NumPy's scalars and arrays defer to the reflected operators
+    __array_ufunc__: Any = None  # NumPy defers to the reflected operators, until this is attached
 
     def _operate(self, op: str, *operands: Any) -> Any:
         raise NotImplementedError
@@ -78,8 +83,16 @@ class Expr(Operators):
     def element(self) -> Expr:
         return self
 
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return (self.node,)
+
+    def with_nodes(self, nodes: Sequence[Node]) -> Expr:
+        return Expr(nodes[0], self.dtype, self.weak)
+
     def _operate(self, op: str, *operands: Any) -> Any:
         if not all(isinstance(operand, Scalar | Expr | np.ndarray) for operand in operands):
+            refuse_foreign(operands, self)
             return NotImplemented
         return operate(op, *operands)
 
@@ -131,6 +144,17 @@ class Expr(Operators):
             "array. Loop with te.reduce_axis, and make an array a tensor with te.const."
         )
 
+    @property
+    def __array__(self) -> NoReturn:
+        """NumPy drops the error of `__index__` in `array[i]`, and asks for this next."""
+        caller = sys._getframe(1)
+        if caller.f_code.co_code[caller.f_lasti] == _SUBSCRIPT:
+            raise TypeError(
+                f"`{self}` has no value yet, so it cannot index a NumPy array. "
+                f"Make the array a tensor first: te.const(array)[{self}]."
+            )
+        raise AttributeError("__array__")
+
     def __repr__(self) -> str:
         return repr(self.node)
 
@@ -156,6 +180,34 @@ def _holds_long_integers(root: Node) -> bool:
     return bool(analyse(root, "long integers", rule, carries))
 
 
+@functools.lru_cache(maxsize=256)
+def _library_of(kind: type) -> str | None:
+    roots = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return next((_LIBRARIES[root] for root in roots if root in _LIBRARIES), None)
+
+
+def describe_foreign(value: Any) -> str | None:
+    """What to call an array of PyTorch or JAX. Their types are called Tensor and Array too."""
+    library = _library_of(type(value))  # type: ignore[arg-type]
+    shape = getattr(value, "shape", None) if library else None
+    return None if shape is None else f"{library} of shape {tuple(shape)}"
+
+
+def refuse_foreign(values: Sequence[Any], ours: Any = None) -> None:
+    for foreign in filter(None, map(describe_foreign, values)):
+        met = "A te expression" if ours is None else describe_own(ours)
+        raise TypeError(
+            f"{met} cannot be combined with {foreign}. Wrap the function in autodiff.custom_op "
+            "and pass that as an argument, or make it a constant with te.const(np.asarray(...))."
+        )
+
+
+def describe_own(value: Any) -> str:
+    if isinstance(value, Expr):
+        return f"The te element `{value}`"
+    return f"The te tensor {value.name} of shape {value.shape}"
+
+
 def as_expr(value: Any) -> Expr:
     if isinstance(value, Operators):
         return value.element()
@@ -169,15 +221,13 @@ def as_expr(value: Any) -> Expr:
         return Expr(const(float(value), "float64"), weak=True)
     if isinstance(value, np.generic) and dtypes.is_float(value.dtype.name):  # of ml_dtypes
         return as_expr(float(value))
+    refuse_foreign([value])
     raise TypeError(f"Expected a number or an element of a tensor, but got {value!r:.80}.")
 
 
 def as_index(value: Any, role: str) -> Node:
     if value is None or value is ... or isinstance(value, slice):
-        raise TypeError(
-            f"{role} is {value}. Tensors are read one element at a time, by integers. "
-            "For a part of one, use te.compute, te.ops.strided_slice or te.ops.expand_dims."
-        )
+        raise TypeError(f"{role} must be an integer, but is {value}.")
     expr = as_expr(value)
     if expr.dtype not in dtypes.INTEGERS:
         raise TypeError(

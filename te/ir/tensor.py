@@ -9,7 +9,7 @@ import numpy as np
 
 from te.core.dtypes import teach_numpy
 from te.core.nodes import Extent, Node, as_node, load, next_serial
-from te.ir.expr import Expr, Operators, as_index
+from te.ir.expr import Expr, Operators, as_index, describe_foreign
 
 if TYPE_CHECKING:
     from te.ir.rules import GradientRule
@@ -71,15 +71,18 @@ class Tensor(Operators):
         """A tensor of the same shape, which nothing defines yet."""
         return Tensor(name or self.name, self.extents, dtype or self.dtype, self.axis_names)
 
-    def __getitem__(self, index: Any) -> Expr:
-        index = tuple(index) if isinstance(index, tuple | list) else (index,)
-        if len(index) != self.ndim:
-            raise IndexError(
-                f"{self.name} has shape {self.shape}, so it takes {self.ndim} indices, "
-                f"but got {len(index)}. Give one index for each axis, or slice with te.ops.take."
-            )
+    def __getitem__(self, index: Any) -> Any:
+        """An element, given a position on every axis. Anything else gives a tensor, as in NumPy."""
+        key = tuple(index) if isinstance(index, tuple | list) else (index,)
         self.require_fixed_length()
-        return self._element([as_index(i, f"An index of {self.name}") for i in index])
+        if len(key) == self.ndim and all(map(_is_position, key)):
+            return self._element([as_index(i, f"An index of {self.name}") for i in key])
+        if isinstance(index, list) and all(isinstance(i, int | np.integer) for i in key):
+            raise IndexError(
+                f"A list stands for one index on each of the {self.ndim} axes of {self.name}. "
+                f"To pick along the first axis, write {self.name}[{index}, ...]."
+            )
+        return self._part(key)
 
     def require_fixed_length(self) -> None:
         if self.length is not None:
@@ -93,7 +96,7 @@ class Tensor(Operators):
             return Expr(load(self.precise, index), weak=True)
         return Expr(load(self, index), self.dtype)
 
-    def __call__(self, *index: Any) -> Expr:
+    def __call__(self, *index: Any) -> Any:
         return self[index]
 
     def element(self) -> Expr:
@@ -102,11 +105,12 @@ class Tensor(Operators):
                 f"{self.name} is a whole tensor of shape {self.shape}, where one element is "
                 f"needed. Index it, as in {self.name}[{', '.join(self.axis_names)}]."
             )
-        return self[()]
+        return self._element([])
 
     if TYPE_CHECKING:  # the front end attaches these, in te/frontend/methods.py
 
         def astype(self, dtype: Any) -> Tensor: ...
+        def _part(self, key: tuple[Any, ...]) -> Tensor: ...
         def __matmul__(self, other: Any) -> Any: ...
         def __eq__(self, other: object) -> Any: ...
         def __ne__(self, other: object) -> Any: ...
@@ -129,7 +133,13 @@ class Tensor(Operators):
         return reduce_tensor(self)
 
     def __repr__(self) -> str:
-        return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
+        return f"te.Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
+
+
+def _is_position(item: Any) -> bool:
+    if isinstance(item, Tensor | np.ndarray):
+        return not item.ndim
+    return not (item is None or item is ... or isinstance(item, slice | list | tuple | range))
 
 
 def default_axis_names(rank: int) -> tuple[str, ...]:
@@ -138,14 +148,15 @@ def default_axis_names(rank: int) -> tuple[str, ...]:
 
 def as_tensors(what: Tensor | Sequence[Tensor], role: str) -> list[Tensor]:
     """One tensor or several, as a list."""
+    tensors: list[Any]
     try:
-        tensors = [what] if isinstance(what, Tensor) else list(what)
+        tensors = [what] if isinstance(what, Tensor) or describe_foreign(what) else list(what)
     except TypeError:
-        tensors = [what]  # type: ignore[list-item]
+        tensors = [what]
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise TypeError(
                 f"{role} must be te tensors, made by te.placeholder or te.compute, "
-                f"but one is of type {type(tensor).__name__}."
+                f"but one is {describe_foreign(tensor) or f'of type {type(tensor).__name__}'}."
             )
     return tensors

@@ -13,8 +13,9 @@ from te.core import dtypes
 from te.frontend.broadcasting import elementwise
 from te.frontend.define import compute, constant_tensor
 from te.frontend.dispatch import dispatched
-from te.ir.expr import Expr, Scalar, as_expr, select
-from te.ir.size_guards import matching_shapes
+from te.frontend.local_tensors import LocalTensor, as_local
+from te.ir.expr import Expr, Scalar, as_expr, describe_foreign, select
+from te.ir.size_guards import is_matching_shapes, matching_shapes
 from te.ir.tensor import Tensor
 from te.ops.indexing import Size, as_size, is_below
 
@@ -74,8 +75,11 @@ def operator(function: Function) -> Function:
         args = (*map(converted, positional, args), *args[len(positional) :])
         kwargs = {key: converted(key, value) for key, value in kwargs.items()}
         given = dict(zip(positional, args, strict=False)) | kwargs
+        is_outermost = not is_matching_shapes()
         with matching_shapes():
             result = function(*args, **kwargs)
+            if isinstance(result, LocalTensor) and not result.ndim and is_outermost:
+                return result.element()
             weak = _weak_operands([given.get(name) for name in tensors])
             if not weak or names_dtype(given.get("dtype")) or not _has_strong_float(result):
                 return result
@@ -185,11 +189,8 @@ def as_tensor(value: Any, role: str) -> Tensor:
     if isinstance(value, Tensor):
         value.require_fixed_length()
         return value
-    if isinstance(value, Expr) and any(var.data.role != "time" for var in value.node.free):
-        raise TypeError(
-            f"{role} is the element `{value}`, but te.ops works on whole tensors. "
-            "On elements, use te's own functions, such as te.min, te.max and te.if_then_else."
-        )
+    if isinstance(local := as_local(value), Tensor):
+        return local
     if isinstance(value, Expr | Scalar) and not isinstance(value, np.generic):
         return cast(Tensor, compute((), lambda: value, "scalar"))
     if isinstance(value, np.ndarray | np.generic | list | tuple | range):
@@ -197,6 +198,11 @@ def as_tensor(value: Any, role: str) -> Tensor:
         if any(isinstance(item, Tensor | Expr) for item in items):
             raise TypeError(f"{role} must be one tensor, not a list of them. Join with ops.stack.")
         return constant_tensor(value, value.dtype if isinstance(value, np.generic) else None)
+    if foreign := describe_foreign(value):
+        raise TypeError(
+            f"{role} is {foreign}, but te.ops takes te tensors. "
+            "To apply an operator to it, wrap that in autodiff.custom_op."
+        )
     raise TypeError(f"{role} must be a tensor, an array or a number, but is {value!r:.60}.")
 
 

@@ -45,10 +45,12 @@ def _tamed(number: Any) -> Any:
     return max(-_BEYOND_ANY_AXIS, min(int(number), _BEYOND_ANY_AXIS)) if is_fixed else number
 
 
-def _run(extent: Size, begin: Any, end: Any, step: int = 1) -> Run:
+def slice_run(extent: Size, begin: Any, end: Any, step: int = 1) -> Run:
     """What Python's `[begin:end:step]` takes. A bound is clamped only on the side that matters,
     so that `[1:]` and `[:-1]` of a symbolic size have the same length.
     """
+
+    step = _tamed(step)
 
     def position(bound: Any, default: Size, is_low_end: bool) -> Size:
         if bound is None:
@@ -91,7 +93,7 @@ def strided_slice(
         step = 1 if stride is None else as_integer(stride, "A stride of strided_slice")
         if step == 0:
             raise ValueError(f"The stride for axis {axis} of {x.name} cannot be 0.")
-        runs[axis] = _run(x.shape[axis], first, last, _tamed(step))
+        runs[axis] = slice_run(x.shape[axis], first, last, step)
     return _sliced(x, runs, "strided_slice")
 
 
@@ -131,7 +133,7 @@ def split(
             )
         runs = [(k * length, 1, length) for k in range(count)]
     else:
-        runs = [_run(extent, *bounds) for bounds in itertools.pairwise([None, *cuts, None])]
+        runs = [slice_run(extent, *bounds) for bounds in itertools.pairwise([None, *cuts, None])]
     return tuple(_sliced(x, {axis: run}, f"split{k}") for k, run in enumerate(runs))
 
 

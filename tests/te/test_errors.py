@@ -54,7 +54,6 @@ def kept_from_a_step():
 # (the mistake, part of its message)
 TYPE_ERRORS = [
     (lambda: h(lambda out, i, j: 0, (4, 3), axis=(0, 1)), "put a scan in the body of te.iterate"),
-    (lambda: y(lambda i: te.ops.clip(x[i], 0, 1)), "`x[i]`, but te.ops works on whole tensors"),
     (lambda: te.var(3), "A size needs a name, such as te.var('n'), but got 3"),
     (lambda: te.var("rate", "float32"), "The size rate is an integer"),
     (lambda: te.placeholder((2,), "complex64"), "'complex64' is not a supported dtype. Use one of"),
@@ -67,7 +66,6 @@ TYPE_ERRORS = [
     (lambda: y(lambda i: "one"), "Expected a number or an element of a tensor, but got 'one'"),
     (lambda: y(lambda i: x[i] * a), "a is a whole tensor of shape (4, 3), where one element is"),
     (lambda: y(lambda i: x[i / 2]), "An index of x must be an integer, but `float64(i) / 2.0` is"),
-    (lambda: x[1:3], "Tensors are read one element at a time"),
     (lambda: y(lambda i: x[i] if x[i] > 0 else 0), "`x[i] > 0.0` has no value yet, so Python's if"),
     (lambda: y(lambda i: max(x[i], 0)), "te.max(a, b)"),
     (lambda: y(lambda i: 0 < i < 2), "chained comparisons"),
@@ -136,7 +134,6 @@ INDEX_ERRORS = [
         lambda: run(y(lambda i: a[small[i], long_index(i)])),
         "y reads a[int64(small[i]), ...], which reaches 9",
     ),
-    (lambda: a[0], "a has shape (4, 3), so it takes 2 indices, but got 1"),
     (lambda: s(lambda i: ((i, i), 1)), "s has 1 axes, but is written at 2 indices"),
     (lambda: run(y(lambda i: x[-1])), "y reads x[-1], which reaches -1, but x has 4 elements"),
     (lambda: run(y(lambda i: te.sum(x[i + k], axis=k))), "x[i + k], which reaches 6 at i=3, k=3"),

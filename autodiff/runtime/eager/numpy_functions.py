@@ -1,28 +1,21 @@
 """NumPy's functions on recorded tensors. Each keeps the gradient, has none to lose, or refuses."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
-import te
 from autodiff.runtime.tracing.arrays import family_of, is_inexact
+from te.frontend.numpy_functions import ARRAY_FUNCTIONS
 
-_IN_OPS = (
-    *("broadcast_to", "clip", "concatenate", "copy", "cumprod", "cumsum", "einsum", "expand_dims"),
-    *("flip", "full_like", "max", "mean", "median", "min", "pad", "percentile", "prod", "quantile"),
-    *("ravel", "reshape", "roll", "round", "sort", "split", "squeeze", "stack", "sum", "take"),
-    *("take_along_axis", "tensordot", "tile", "transpose", "where"),
-)
-_OPERATOR_NAMES = {getattr(np, name): name for name in _IN_OPS} | {np.amax: "max", np.amin: "min"}
 _READ_ONLY_SHAPES = (np.empty_like, np.ones_like, np.zeros_like)
 
 
 def call_numpy(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if function is np.dot:
-        return _dot(*args, **kwargs)
-    if function in _OPERATOR_NAMES:
-        return getattr(te.ops, _OPERATOR_NAMES[function])(*args, **kwargs)
+    if function in ARRAY_FUNCTIONS:
+        return ARRAY_FUNCTIONS[function](*args, **kwargs)
     recorded: list[Any] = []
 
     def values_of(value: Any) -> Any:
@@ -41,6 +34,24 @@ def call_numpy(function: Callable[..., Any], args: Sequence[Any], kwargs: Mappin
     return result
 
 
+class Watched(np.ndarray[Any, Any]):
+    """A recorded tensor's values. It tells `np.asarray(t)` from methods such as `array.dot(t)`.
+
+    Those offer no hook, but they make their result of this class, in the call that asked for it.
+    """
+
+    __array_priority__ = 1.0
+    asked_at: tuple[int, int] | None = None
+
+    def __array_finalize__(self, source: Any) -> None:
+        if isinstance(source, Watched) and source.asked_at == position_of(sys._getframe(1)):
+            raise gradient_would_be_lost("This method of a NumPy array")
+
+
+def position_of(frame: FrameType) -> tuple[int, int]:
+    return id(frame), frame.f_lasti
+
+
 def gradient_would_be_lost(name: str) -> TypeError:
     return TypeError(
         f"{name} would drop the gradient of an autodiff.tensor. Use te's functions or te.ops, or "
@@ -52,9 +63,3 @@ def _has_floats(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_has_floats, value))
     return is_inexact(value) if family_of(value) else isinstance(value, float | complex)
-
-
-def _dot(a: Any, b: Any) -> Any:
-    if not np.ndim(a) or not np.ndim(b):
-        return te.ops.multiply(a, b)
-    return te.ops.tensordot(a, b, (-1, max(np.ndim(b) - 2, 0)))

@@ -13,13 +13,19 @@ import te
 from autodiff.runtime.custom import CustomOp, custom_op
 from autodiff.runtime.eager import tape
 from autodiff.runtime.eager.branches import RecordedCall
-from autodiff.runtime.eager.numpy_functions import call_numpy, gradient_would_be_lost
+from autodiff.runtime.eager.numpy_functions import (
+    Watched,
+    call_numpy,
+    gradient_would_be_lost,
+    position_of,
+)
 from autodiff.runtime.frameworks.numpy import as_head
 from autodiff.runtime.tracing.arguments import family_of, flatten, supported_dtype
 from autodiff.runtime.tracing.arrays import is_inexact
 from lowering.runtime.arrays import Array
 from te.core.dtypes import as_dtype
 from te.frontend.broadcasting import elementwise
+from te.frontend.numpy_functions import ARRAY_METHODS
 from te.ir.expr import Expr, Operators, operate
 
 _ops: Any = te.ops  # annotated for te tensors, and reached by others through `__te_function__`
@@ -157,12 +163,6 @@ class tensor(Operators):
         self._is_exposed = False
         return self
 
-    def __matmul__(self, other: Any) -> Any:
-        return _ops.matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return _ops.matmul(other, self)
-
     def __getitem__(self, key: Any) -> Any:
         """NumPy's indexing. The positions are run-time values, so only new shapes compile."""
         parts = key if isinstance(key, tuple) else (key,)
@@ -179,14 +179,8 @@ class tensor(Operators):
         return _ops.reshape(self, self._array.reshape(*shape).shape)
 
     @property
-    def T(self) -> Any:
-        return _ops.transpose(self)
-
-    def sum(self, axis: Any = None, keepdims: bool = False) -> Any:
-        return _ops.sum(self, axis=axis, keepdims=keepdims)
-
-    def mean(self, axis: Any = None, keepdims: bool = False) -> Any:
-        return _ops.mean(self, axis=axis, keepdims=keepdims)
+    def size(self) -> int:
+        return self._array.size
 
     def item(self) -> Any:
         return self._array.item()
@@ -204,7 +198,12 @@ class tensor(Operators):
         computes = package in ("numpy", "scipy") and not module.startswith("testing")
         if computes and is_inexact(self):
             raise gradient_would_be_lost(f"A function of {package}")
-        return np.array(self._array if copy else self.numpy(), dtype, copy=copy)
+        array = np.array(self._array if copy else self.numpy(), dtype, copy=copy)
+        if copy or package == "numpy" or not is_inexact(self):
+            return array
+        watched = array.view(Watched)
+        watched.asked_at = position_of(caller)
+        return watched
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Any
@@ -233,6 +232,11 @@ class tensor(Operators):
     def __repr__(self) -> str:
         elements = np.array2string(self._array, separator=", ", prefix="tensor(")
         return f"tensor({elements}, dtype={self.dtype})"
+
+
+for _name, _method in ARRAY_METHODS.items():
+    if _name not in vars(tensor):
+        setattr(tensor, _name, _method)
 
 
 def _items(value: Any) -> Iterator[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from autodiff.runtime.tracing.arrays import is_inexact, require_unmasked
 from autodiff.runtime.tracing.operation import Mask, Operation, spread
+from autodiff.runtime.tracing.results import flatten_like
 from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.tracer import Tracer
 from lowering.runtime.arrays import Array
@@ -76,16 +77,14 @@ def vjp(tracer: Tracer, snapshot: Snapshot) -> tuple[Any, Callable[..., tuple[Ar
     wanted = tuple(map(operator.and_, passed, trace.operation.float_inputs))
     record = Call(trace.operation, arrays, wanted)
     outputs = record.outputs
+    model = trace.pack(outputs)
+    is_sequence = isinstance(model, tuple | list)  # whose heads may also be passed one by one
 
     def pullback(*given: Any) -> tuple[Array | None, ...]:
-        packed = not trace.single and len(given) == 1 and isinstance(given[0], tuple | list)
-        values = given[0] if packed else given
-        if len(values) != len(outputs):
-            raise ValueError(
-                f"The pullback takes a head, or None, for each of {len(outputs)} outputs, "
-                f"but got {len(values)}."
-            )
-        heads = [v if v is None else as_head(v, y) for v, y in zip(values, outputs, strict=True)]
+        is_packed = is_sequence and len(given) == 1 and isinstance(given[0], tuple | list)
+        values = flatten_like(model if is_sequence else [model], given[0] if is_packed else given)
+        heads = [v if v is None else as_head(v, y) for v, y in zip(values, outputs, strict=False)]
+        heads = heads or [None]
         results = zip(record.gradients(heads, wanted), arrays, wanted, strict=False)
         return tuple(
             np.zeros(array.shape, array.dtype.name) if real and gradient is None else gradient

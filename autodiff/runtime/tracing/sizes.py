@@ -9,12 +9,14 @@ a batch of 1 or two lengths that happen to agree give the same graph as any othe
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from te.core.nodes import ZERO, Node, reads_data, walk
 from te.core.primitives import apply
+from te.index.domains import hinted_name
 from te.ir.graph import checks_of, tensors_of
 from te.ir.size_guards import is_matching_shapes
 from te.ir.sizes import size_value
@@ -25,6 +27,7 @@ Axis = tuple[int, int]  # the place of an array, and one of its axes
 Template = tuple[tuple[int | str, ...], ...]  # shapes, with a name for each symbolic size
 
 _ANY_SIZE = 8  # for one that PyTorch learns only from data
+_MIN_HINTING_ELEMENTS = 1 << 12  # a smaller call is a trial, and says nothing of later ones
 _COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "eq", "ne")}
 
 
@@ -37,7 +40,8 @@ class SizeGuards:
         `needed` are the equalities that the library is told the truth about.
         """
         self.shapes, self.needed = shapes, set(needed)
-        self.groups = {f"n{k}": group for k, group in enumerate(sorted(map(sorted, groups)))}
+        ordered = sorted(map(sorted, groups))
+        self.groups = {_name(k, shapes, group[0]): group for k, group in enumerate(ordered)}
         names = {axis: name for name, group in self.groups.items() for axis in group}
         self.template: Template = tuple(
             tuple(names.get((place, axis)) or int(n) for axis, n in enumerate(shape))
@@ -145,3 +149,11 @@ def example(size: Any) -> int:
     if hasattr(size, "node"):
         return _ANY_SIZE if size.node.hint is None else int(size.node.hint)
     return int(size)
+
+
+def _name(number: int, shapes: Shapes, axis: Axis) -> str:
+    """A size is scheduled for the value that it has in the call that opens it."""
+    name, (place, dimension) = f"n{number}", axis
+    if sum(math.prod(map(example, shape)) for shape in shapes) < _MIN_HINTING_ELEMENTS:
+        return name
+    return hinted_name(name, example(shapes[place][dimension]))

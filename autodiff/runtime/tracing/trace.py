@@ -11,6 +11,7 @@ from typing import Any
 from autodiff.runtime.tracing.arrays import supported_dtype
 from autodiff.runtime.tracing.floats import FloatGuards
 from autodiff.runtime.tracing.operation import Operation
+from autodiff.runtime.tracing.results import Builder, flatten_result
 from autodiff.runtime.tracing.rules import settle_rules
 from autodiff.runtime.tracing.sizes import Axis, SizeGuards, example
 from autodiff.runtime.tracing.substitution import Place, Places
@@ -18,7 +19,7 @@ from te.core import dtypes
 from te.core.nodes import Node, next_serial, walk
 from te.core.primitives import cast
 from te.frontend.broadcasting import elementwise
-from te.frontend.define import placeholder, var
+from te.frontend.define import constant_tensor, placeholder, var
 from te.ir.expr import Expr
 from te.ir.graph import placeholders_of, stages_of
 from te.ir.serialise import reachable
@@ -31,7 +32,7 @@ class Trace:
     """The operands of `operation` are the arrays of a call, and then the run-time floats."""
 
     operation: Operation
-    single: bool
+    build: Builder
     idle: Sequence[int]  # the places of captured arrays that are not inputs
     sizes: SizeGuards
     floats: FloatGuards
@@ -47,7 +48,7 @@ class Trace:
 
     def pack(self, results: Sequence[Any]) -> Any:
         """The outputs among `results`, as the function returned them."""
-        return results[0] if self.single else tuple(results[: len(self.operation.outputs)])
+        return self.build(iter(results))
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -129,7 +130,9 @@ class Recorder:
         function, args, kwargs = call.call_with(new)
         with deciding_sizes(sizes.decide):
             result = function(*args, **kwargs)
-        outputs = self._as_outputs(result)
+        outputs: list[Tensor] = []
+        build = flatten_result(result, self.name, outputs)
+        outputs = outputs or [constant_tensor(False, name="nothing")]  # frameworks need a result
         strict = bool(sizes.groups or open_floats)
         rules, gradients = settle_rules(list(inputs.values()), outputs, sizes, since, strict)
         if floats.refusal:
@@ -148,7 +151,7 @@ class Recorder:
         inputs |= {k: placeholder((), "bool", "idle") for k in idle}
         return Trace(
             Operation([*(inputs[k] for k in sorted(inputs)), *scalars], outputs, rules=rules),
-            isinstance(result, Tensor),
+            build,
             idle,
             sizes,
             floats,
@@ -164,16 +167,6 @@ class Recorder:
     def describe(self, place: int) -> str:
         role = "captured array" if place in self.call.captured else "argument"
         return f"The {role} {self.names[place]} of {self.name}"
-
-    def _as_outputs(self, result: Any) -> list[Tensor]:
-        outputs = list(result) if isinstance(result, tuple | list) and result else [result]
-        for output in outputs:
-            if not isinstance(output, Tensor):
-                raise TypeError(
-                    f"{self.name} must return a te tensor or a tuple of them, but returned "
-                    f"{output!r:.80}. Make one with te.compute; a scalar has the shape ()."
-                )
-        return outputs
 
     def _require_inputs(self, outputs: Sequence[Tensor], inputs: set[Tensor]) -> None:
         for tensor in placeholders_of(outputs):

@@ -125,7 +125,7 @@ STRAY = te.placeholder((), name="stray")
         (lambda: layer(X, W + 0j), TypeError, "argument w of layer is complex128, which tegrad"),
         (lambda: layer(np.ma.masked_less(X, 0), W), TypeError, "has no masked arrays"),
         (lambda: layer.vjp(X, W)[1](np.ma.masked_less(X @ W, 0)), TypeError, "no masked arrays"),
-        (lambda: autodiff.custom_op(lambda x: x[0])(VALUES), TypeError, "must return a te tensor"),
+        (lambda: autodiff.custom_op(lambda x: "x")(VALUES), TypeError, "must return te tensors"),
         (
             lambda: autodiff.custom_op(lambda x: x + STRAY)(X),
             ValueError,

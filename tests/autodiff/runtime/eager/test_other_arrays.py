@@ -15,6 +15,7 @@ MASKED = np.ma.array([1.0, -9999.0], mask=[0, 1])
     [
         (lambda w: np.dot([[1.0, 2.0], [3.0, 4.0]], w), [4, 6]),
         (lambda w: np.mean(np.concatenate([w, w[:1], np.ones(1)])), [0.5, 0.25]),
+        (lambda w: np.square(w).max() + np.var(w), [-0.5, 4.5]),
         (lambda w: np.where([True, False], np.flip(w), 0), [0, 1]),
     ],
 )
@@ -27,14 +28,15 @@ def test_a_numpy_function_keeps_the_gradient(function, slopes):
 @pytest.mark.parametrize(
     "function",
     [
-        *(np.exp, np.linalg.norm, np.var, np.diff, np.fft.fft, np.ma.sum),
+        *(np.cbrt, np.linalg.norm, np.diff, np.fft.fft, np.ma.sum),
+        *(np.ones(2).dot, np.eye(2).dot),
         lambda w: np.outer(np.ones(2), b=w),
         lambda w: np.sum([w, w]),
         lambda w: w + [w[0], 1.0],  # noqa: RUF005
     ],
 )
 def test_what_would_drop_the_gradient_is_refused(function):
-    with pytest.raises(TypeError, match=r"gradient|ufuncs"):
+    with pytest.raises(TypeError, match=r"gradient|no counterpart"):
         function(tensor([1.0, 2.0]))
 
 
