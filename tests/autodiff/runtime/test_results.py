@@ -18,8 +18,11 @@ def summary(x):
     return {"range": Range(x.min(), x.max()), "unused": None, "rest": [x[0] * 3]}
 
 
+negated = autodiff.custom_op(te.ops.negative)
+
+
 def loss(x):
-    result = summary(x)
+    result = summary(negated(negated(x)))
     assert result["unused"] is None
     return 2 * result["range"].high + result["rest"][0]
 

@@ -6,6 +6,7 @@ Dynamo never sees what the op's function reads, so it is given a guard on that. 
 cannot hold, as it has objects for arguments or captures tensors, is run outside the graph.
 """
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,13 @@ from autodiff.runtime.tracing.arrays import Weak
 from autodiff.runtime.tracing.registry import by_token
 from autodiff.runtime.tracing.snapshot import Snapshot
 
+_latest = threading.local()
 _PLAIN = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _LEAVES = (torch.Tensor, np.ndarray, bool, int, float, str, slice, type(None))
+
+
+class _Kinds:
+    """The types of results' containers, by name: Dynamo can call only one that it can guard."""
 
 
 def call_while_compiling(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -30,7 +36,8 @@ def call_while_compiling(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     if all(isinstance(leaf, _LEAVES) for leaf in leaves) and _guard_state(op.token):
         # NumPy's scalars arrive as tensors.
         scalars = [isinstance(leaf, np.ndarray) and leaf.ndim == 0 for leaf in leaves]
-        return call_in_graph(op.token, tuple(scalars), *args, **kwargs)
+        results = call_in_graph(op.token, tuple(scalars), *args, **kwargs)
+        return _nested(_latest_layout(), results)
     return _call_outside_graph(op, args, kwargs)
 
 
@@ -93,6 +100,39 @@ def call_in_graph(token: str, scalars: tuple[bool, ...], /, *args: Any, **kwargs
     args, kwargs = pytree.tree_unflatten(marked, layout)
     before = in_graph.set(True)
     try:
-        return by_token[token](*args, **kwargs)
+        result = by_token[token](*args, **kwargs)
     finally:
         in_graph.reset(before)
+    results: list[torch.Tensor] = []
+    _latest.layout = _layout_of(result, results)
+    return tuple(results)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _latest_layout() -> Any:
+    """A node of a graph cannot give a dict. So how its results nest is passed beside the graph."""
+    return _latest.layout
+
+
+def _layout_of(result: Any, results: list[torch.Tensor]) -> Any:
+    if isinstance(result, torch.Tensor):
+        results.append(result)
+        return len(results) - 1
+    if result is None:
+        return None
+    items = result.values() if isinstance(result, dict) else result
+    keys = tuple(result) if isinstance(result, dict) else None
+    kind = f"kind{id(type(result))}"
+    setattr(_Kinds, kind, type(result))
+    return kind, keys, tuple([_layout_of(item, results) for item in items])
+
+
+def _nested(layout: Any, results: Any) -> Any:
+    """Dynamo traces this function."""
+    if not isinstance(layout, tuple):
+        return None if layout is None else results[layout]
+    name, keys, parts = layout
+    kind, items = getattr(_Kinds, name), [_nested(part, results) for part in parts]
+    if keys is not None:
+        return dict(zip(keys, items, strict=True))
+    return kind(items) if kind in (tuple, list) else kind(*items)
