@@ -77,8 +77,7 @@ def _repeated(x, repeats, dim=None, **options):
 
 _ELEMENTWISE = """abs acos acosh asin asinh atan atan2 atanh ceil cos cosh digamma erf erfc erfinv
 exp exp2 expm1 floor hypot isfinite isinf isnan lgamma log log10 log1p log2 logaddexp maximum
-minimum
-round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"""
+minimum round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"""
 _SAME = """arange broadcast_to cdist cummax cummin cumprod cumsum diag diag_embed diagonal eye flip
 full full_like index_add index_put linspace log_softmax logcumsumexp logsumexp matmul ones ones_like
 ravel roll scatter_add softmax stack std tile tril triu unfold var zeros zeros_like argmax argmin"""
