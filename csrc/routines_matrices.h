@@ -7,7 +7,7 @@
 #define TG_TILE_ROWS 4
 #define TG_WIDEST_STRIP 16 /* columns */
 #define TG_ROW_BITS 24     /* of a candidate for a pivot, below the leading bits of its size */
-#define TG_NOISE_MARGIN 4  /* as in te/ir/matrix_routines.py */
+#define TG_NOISE_MARGIN 3  /* as in te/ir/matrix_routines.py */
 #define TG_TRIANGLE TG_REAL_NAME(triangle)
 
 TG_INLINE int64_t tg_row_of(uint64_t candidate) { return ~candidate & ((1 << TG_ROW_BITS) - 1); }
@@ -92,8 +92,7 @@ TG_FUNCTION void TG_REAL_NAME(substitute)(const TG_REAL *a, TG_REAL *x, int64_t 
 #undef TG_STEP
 }
 
-/* The squared lengths of the rows of t * diag(v), where t, read by columns, annuls v but for its
- * last entry, which is 1. */
+/* How much of pivot `last`'s error each step of the elimination can make, on the side of t. */
 TG_APART void TG_REAL_NAME(sensitivity)(TG_TRIANGLE t, int64_t last, double *v, double *squares) {
     for (int64_t m = last; m >= 0; m--) {
         double own = t.is_unit ? 1 : t.corner[m * (t.down + t.across)], total = 0, sum = 0;
@@ -126,15 +125,18 @@ TG_FUNCTION int TG_REAL_NAME(cholesky)(const TG_REAL *a, TG_REAL *r, int64_t n) 
     if (!TG_ON_STRIP(cholesky, width)(r, n, start)) return TG_REAL_NAME(undefined)(r, n * n)
     TG_EACH_STRIP(n, TG_STEP);
 #undef TG_STEP
-    TG_REAL least = TG_REAL_DOUBT;
-    int64_t doubtful = 0;
+    TG_REAL least = 1, volume = 1;
+    int64_t weakest = 0;
     for (int64_t i = 0; i < n; i++) {
         TG_REAL root = r[i * n + i], kept = root * root / a[i * n + i];
-        if (kept < least) least = kept, doubtful = i;
+        if (kept < least) least = kept, weakest = i;
+        if (volume >= TG_REAL_DOUBT * TG_REAL_DOUBT) volume *= kept;
         for (int64_t j = i + 1; j < n; j++) r[j * n + i] = r[i * n + j], r[i * n + j] = 0;
     }
+    if (volume >= TG_REAL_DOUBT * TG_REAL_DOUBT) return 0;
     TG_TRIANGLE factor = {r, n, 1, 0};
-    int noise = doubtful ? TG_REAL_NAME(is_noise)(factor, factor, doubtful) : 0;
+    int noise = TG_REAL_NAME(is_noise)(factor, factor, weakest);
+    if (!noise && weakest < n - 1) noise = TG_REAL_NAME(is_noise)(factor, factor, n - 1);
     return noise < 0 ? TG_OUT_OF_MEMORY : noise ? TG_REAL_NAME(undefined)(r, n * n) : 0;
 }
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-_NOISE_MARGIN = 4  # estimated errors, within which a pivot counts as zero
+_NOISE_MARGIN = 3  # estimated errors, within which a pivot counts as zero
 _DOUBT = {"float32": 2.0**-6, "float64": 2.0**-20}  # a pivot below this share of them is examined
 
 
@@ -40,8 +40,9 @@ def cholesky(a: Any, n: int) -> tuple[Any, ...]:
         factor[j + 1 :, j + 1 :] -= np.outer(factor[j + 1 :, j], factor[j + 1 :, j])
     factor = np.tril(factor)
     kept = factor.diagonal() ** 2 / a.diagonal()
-    is_doubtful = n and kept.min() < _DOUBT[a.dtype.name]
-    return undefined if is_doubtful and _is_noise(factor, factor, kept.argmin()) else (factor,)
+    # The product is the determinant at a diagonal of ones, which bounds the least eigenvalue.
+    doubtful = (kept.argmin(), n - 1) if kept.prod() < _DOUBT[a.dtype.name] ** 2 else ()
+    return undefined if any(_is_noise(factor, factor, k) for k in doubtful) else (factor,)
 
 
 def lu(a: Any, n: int) -> tuple[Any, ...]:

@@ -1,12 +1,13 @@
 """Normalisation and biases."""
 
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 import te
+from te.core.reductions import exact
+from te.ir.expr import Expr
 from te.ir.tensor import Tensor
 from te.ops.arguments import (
     Axes,
@@ -39,7 +40,7 @@ from te.ops.padding import padded_with
 from te.ops.reductions import mean, reduced
 from te.ops.reshaping import reshaped
 
-_HEADROOM = 2.0**-32  # sizes that sum to more than its inverse are shrunk before they are squared
+_MAX_UNSHRUNK_SIZE = 2.0**24  # the average size above which values are shrunk to about 1
 
 
 @operator
@@ -63,30 +64,58 @@ class _Moments(NamedTuple):
         return [self.centre, variance]
 
 
-def _shrinking(x: Tensor, axes: Sequence[int], value: Callable[[Index], Any]) -> Tensor:
+def _shrinking(value: Any, loops: Sequence[Any], count: Size) -> Any:
     """A factor that keeps the squares of values in range. It cancels, and so has no gradient."""
+    size = te.sum(te.abs(value), loops) / count
+    return te.stop_gradient(
+        te.if_then_else(size > _MAX_UNSHRUNK_SIZE, 1 / te.min(size, _largest(size)), 1)
+    )
 
-    def factor(i: Index, loops: list[Any]) -> Any:
-        total = te.sum(te.abs(value(i)) * _HEADROOM, loops)
-        is_huge = (total > 1) & (total < math.inf)
-        return te.stop_gradient(te.if_then_else(is_huge, 1 / total, 1))
 
-    return reduced(x, axes, False, "shrink", factor)
+def _largest(value: Expr) -> float:
+    """The greatest power of two whose inverse is a normal number."""
+    return float(1 / np.finfo(value.dtype).smallest_normal)
+
+
+def _shrunk(value: Any, factor: Any) -> Expr:
+    """Their product, kept whole so that no gradient squares the factor, which would underflow."""
+    result = value * factor
+    return Expr(exact(result.node), result.dtype, result.weak)
 
 
 def _moments(x: Tensor, axes: Sequence[int], centred: bool = True) -> _Moments:
     """The mean and the biased variance, in two passes, so that a large mean costs no accuracy."""
-    centre, count = mean(x, axes) if centred else None, product(x.shape[axis] for axis in axes)
+    count = product(x.shape[axis] for axis in axes)
 
-    def deviation(i: Index) -> Any:
-        return x[i] if centre is None else x[i] - centre[without(i, axes)]
+    def first_pass(i: Index, loops: list[Any]) -> Any:
+        return te.sum(x[i], loops) / count, _shrinking(x[i], loops, count)
 
-    shrink = _shrinking(x, axes, deviation)
+    centre: Any
+    centre, shrink = cast(Any, reduced(x, axes, False, "mean", first_pass))
 
     def variance(i: Index, loops: list[Any]) -> Any:
-        return te.sum((deviation(i) * shrink[without(i, axes)]) ** 2, loops) / count
+        at = without(i, axes)
+        if not centred:
+            return te.sum(_shrunk(x[i], shrink[at]) ** 2, loops) / count
+        # This holds about any point. About a fixed one, the gradient need not sum the deviations.
+        fixed = te.stop_gradient(centre[at])
+        squares = te.sum(_shrunk(x[i] - fixed, shrink[at]) ** 2, loops)
+        return squares / count - _shrunk(centre[at] - fixed, shrink[at]) ** 2
 
-    return _Moments(centre, reduced(x, axes, False, "variance", variance), shrink)
+    return _Moments(
+        centre if centred else None, reduced(x, axes, False, "variance", variance), shrink
+    )
+
+
+def _inverse_spread(moments: _Moments, eps: float, name: str) -> Tensor:
+    (_, variance, shrink), floor = moments, as_number(eps, f"The eps of {name}")
+
+    def element(*i: Any) -> Any:
+        # Equal values need no shrinking, which would make eps vanish.
+        own = 1 if shrink is None else te.if_then_else(variance[i] == 0, 1, shrink[i])
+        return te.rsqrt(variance[i] + floor * own * own) * own
+
+    return compute(variance.shape, element, "scale")
 
 
 def _standardised(
@@ -98,20 +127,47 @@ def _standardised(
     affine_index: Callable[[Index], Any],
     name: str,
 ) -> Tensor:
-    (centre, variance, shrink), (weight, bias) = moments, affine
-    floor = as_number(eps, f"The eps of {name}")
-
-    def inverse_spread(*i: Any) -> Any:
-        own = 1 if shrink is None else shrink[i]
-        return te.rsqrt(variance[i] + floor * own * own) * own
-
-    scale = compute(variance.shape, inverse_spread, "scale")
+    centre, scale, (weight, bias) = moments.centre, _inverse_spread(moments, eps, name), affine
 
     def element(*i: Any) -> Any:
         value = x[i] if centre is None else x[i] - centre[without(i, axes)]
         value = value * scale[without(i, axes)]
         value = value if weight is None else value * weight[affine_index(i)]
         return value if bias is None else value + bias[affine_index(i)]
+
+    return compute(x.shape, element, name)
+
+
+def _by_channel(
+    x: Tensor,
+    moments: _Moments,
+    group_of: Callable[[Any], Any],
+    eps: float,
+    affine: tuple[Tensor | None, Tensor | None],
+    name: str,
+) -> Tensor:
+    """`_standardised`, by the moments of each sample's groups of channels.
+
+    With a tensor of coefficients for each sample, all gradients come from sums within one sample.
+    """
+    scale, (weight, bias) = _inverse_spread(moments, eps, name), affine
+    means = moments.centre
+    assert means is not None
+
+    def gain_of(n: Any, c: Any) -> Any:
+        return scale[n, group_of(c)] * (1 if weight is None else weight[c])
+
+    gain = compute(x.shape[:2], gain_of, "gain")
+
+    def offset_of(n: Any, c: Any) -> Any:
+        own = means[n, group_of(c)]
+        return (te.stop_gradient(own) - own) * gain[n, c] + (0 if bias is None else bias[c])
+
+    offset = compute(x.shape[:2], offset_of, "offset")
+
+    def element(n: Any, c: Any, *position: Any) -> Any:
+        deviation = x(n, c, *position) - te.stop_gradient(means[n, group_of(c)])
+        return deviation * gain[n, c] + offset[n, c]
 
     return compute(x.shape, element, name)
 
@@ -228,18 +284,9 @@ def group_norm(
     if share is None and isinstance(channels, int) and isinstance(groups, int):
         raise ValueError(f"The channels of {x.name} {x.shape} do not divide into {groups} groups.")
     share = ceil_div(channels, groups) if share is None else share  # a remainder fails the call
-    grouped = reshaped(as_float(x), (batch, groups, share, product(rest)), x.name)
-    axes, affine = (2, 3), (weight, bias)
-    y = _standardised(
-        grouped,
-        axes,
-        _moments(grouped, axes),
-        eps,
-        affine,
-        lambda i: i[1] * share + i[2],
-        "group_norm",
-    )
-    return reshaped(y, x.shape, "group_norm")
+    x = as_float(x)
+    moments = _moments(reshaped(x, (batch, groups, share, *rest), x.name), range(2, x.ndim + 1))
+    return _by_channel(x, moments, lambda c: c // share, eps, (weight, bias), "group_norm")
 
 
 @operator
@@ -271,7 +318,7 @@ def instance_norm(
         )
     x, axes = as_float(x), range(2, x.ndim)
     moments = _moments(x, axes)
-    y = _standardised(x, axes, moments, eps, (weight, bias), lambda i: i[1], name)
+    y = _by_channel(x, moments, lambda c: c, eps, (weight, bias), name)
     if not return_stats:
         return y
     latest = [mean(each, 0) for each in moments.unbiased(product(x.shape[2:]))]
@@ -311,11 +358,12 @@ def l2_normalize(x: Tensor, eps: float = 1e-12, axis: Axes = None) -> Tensor:
             "an axis. Pass axis= by name, and eps as a float."
         )
     x, axes, floor = as_float(x), axes_of(x, axis), as_number(eps, "The eps of l2_normalize")
-    factor = _shrinking(x, axes, lambda i: x[i])
+    count = product(x.shape[at] for at in axes)
+    factor = reduced(x, axes, False, "factor", lambda i, loops: _shrinking(x[i], loops, count))
 
     def inverse_length(i: Index, loops: list[Any]) -> Any:
         own = factor[without(i, axes)]
-        return te.rsqrt(te.max(te.sum((x[i] * own) ** 2, loops), floor * own * own))
+        return te.rsqrt(te.max(te.sum(_shrunk(x[i], own) ** 2, loops), floor * own * own))
 
     scale = reduced(x, axes, False, "scale", inverse_length)
     return compute(
