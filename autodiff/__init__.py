@@ -9,6 +9,7 @@ from te.lazy import on_first_use
 if TYPE_CHECKING:
     from autodiff.runtime.custom import custom_op
     from autodiff.runtime.eager.tensor import tensor
+    from autodiff.runtime.frameworks.torch.importer import from_torch
     from autodiff.runtime.gradcheck.check import check_grad
 else:
     __getattr__ = on_first_use(
@@ -16,8 +17,9 @@ else:
         {
             "check_grad": "autodiff.runtime.gradcheck.check",
             "custom_op": "autodiff.runtime.custom",
+            "from_torch": "autodiff.runtime.frameworks.torch.importer",
             "tensor": "autodiff.runtime.eager.tensor",
         },
     )
 
-__all__ = ["check_grad", "custom_op", "differentiate", "jvp", "tensor"]
+__all__ = ["check_grad", "custom_op", "differentiate", "from_torch", "jvp", "tensor"]

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._C._dynamo import eval_frame
 from torch._dynamo.guards import install_guard
 from torch._dynamo.source import GlobalStateSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.utils import _pytree as pytree
 
-from autodiff.runtime.frameworks.torch.function import in_graph
+from autodiff.runtime.frameworks.torch.function import _Rules, in_graph
 from autodiff.runtime.tracing.arrays import Weak
 from autodiff.runtime.tracing.registry import by_token
 from autodiff.runtime.tracing.snapshot import Snapshot
@@ -28,6 +29,12 @@ _LEAVES = (torch.Tensor, np.ndarray, bool, int, float, str, slice, type(None))
 
 class _Kinds:
     """The types of results' containers, by name: Dynamo can call only one that it can guard."""
+
+
+# A compiled function may run a backward pass, whose Python Dynamo would otherwise try to trace.
+_SKIP = eval_frame._FrameAction.SKIP
+for _rule in (_Rules.backward, _Rules.jvp):
+    eval_frame.set_code_exec_strategy(_rule.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP))
 
 
 def call_while_compiling(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
