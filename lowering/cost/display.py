@@ -7,6 +7,8 @@ from typing import Any
 from lowering.cost.algebra.symbolic import Figure
 
 _TABLE_COLUMNS = 10_000  # so that no formula is cut
+_MIN_SHOWN_SHARE = 0.01
+_MAX_ROWS = 20
 _HTML = """\
 <table>
 <thead><tr>{% for heading in headings %}<th>{{ heading }}</th>{% endfor %}</tr></thead>
@@ -16,6 +18,23 @@ _HTML = """\
 <tfoot><tr>{% for cell in rows[-1] %}<th>{{ cell }}</th>{% endfor %}</tr></tfoot>
 </table>
 {% for note in notes %}<p>{{ note }}</p>{% endfor %}"""
+
+
+def prominent(costs: Sequence[Any]) -> set[int]:
+    """The places of the costs that get a row each. The others, if there are several, share one."""
+    least = _MIN_SHOWN_SHARE * sum(costs)
+    costliest = sorted(range(len(costs)), key=lambda at: -costs[at])[:_MAX_ROWS]
+    kept = {at for at in costliest if costs[at] >= least}
+    return set(range(len(costs))) if len(kept) == len(costs) - 1 else kept
+
+
+def with_sites(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], sites: Sequence[str]
+) -> tuple[list[str], list[list[str]]]:
+    """With a last column of source lines, unless no row has one."""
+    if not any(sites):
+        return list(headings), [list(row) for row in rows]
+    return [*headings, "source"], [[*row, site] for row, site in zip(rows, sites, strict=True)]
 
 
 def print_table(

@@ -16,11 +16,10 @@ from lowering.cost.algebra.symbolic import (
     ratio,
     typical,
 )
-from lowering.cost.display import as_html, as_text, number
+from lowering.cost.display import as_html, as_text, number, prominent, with_sites
 from lowering.cost.work import Peak, Work
 
 _TRIPLE = ("iterations", "multiplications", "memory")
-_MOST_ROWS = 20
 _HEADINGS = ["stage", *(line.replace("_", " ") for line in Work._fields)]
 
 
@@ -37,7 +36,8 @@ class PerformanceEstimate:
     bytes_moved      the traffic if each stage reads or writes an element at most once
     peak_bytes       the most that stored tensors hold at one time
     upper_bounds     the names of the counts that are not exact
-    stages           the same counts for each stage, which has a `name`
+    stages           the same counts for each stage, which has a `name`, and as its `site` the
+                     line that defines it or, for a gradient, the line that it differentiates
     groups           for a loop program, those of each set of `stages` that are fused in one loop
 
     Estimates compare by the first three counts, with each other or with tuples.
@@ -56,6 +56,7 @@ class PerformanceEstimate:
     stages: tuple[PerformanceEstimate, ...] = ()
     groups: tuple[PerformanceEstimate, ...] = ()
     name: str = "total"
+    site: str = ""
 
     @property
     def exact(self) -> bool:
@@ -113,10 +114,10 @@ class PerformanceEstimate:
         return f"PerformanceEstimate({', '.join(counts)})"
 
     def __str__(self) -> str:
-        return as_text(_HEADINGS, _rows(self), _notes(self)) if self.stages else repr(self)
+        return as_text(*_table(self), _notes(self)) if self.stages else repr(self)
 
     def _repr_html_(self) -> str:
-        return as_html(_HEADINGS, _rows(self), _notes(self))
+        return as_html(*_table(self), _notes(self))
 
 
 class Part(NamedTuple):
@@ -125,12 +126,13 @@ class Part(NamedTuple):
     name: str
     work: Work
     held: Count
+    site: str = ""
 
     def estimate(self) -> PerformanceEstimate:
         counts = self.work._asdict() | {"peak_bytes": self.held}
         bounds = frozenset(line for line, count in counts.items() if not count.exact)
         figures = {line: figure(count.value) for line, count in counts.items()}
-        return PerformanceEstimate(**figures, upper_bounds=bounds, name=self.name)
+        return PerformanceEstimate(**figures, upper_bounds=bounds, name=self.name, site=self.site)
 
 
 def summarise(parts: Sequence[Part], peak: Peak) -> PerformanceEstimate:
@@ -140,22 +142,31 @@ def summarise(parts: Sequence[Part], peak: Peak) -> PerformanceEstimate:
     return replace(total.estimate(), peak_bytes=greatest(peak.candidates()), stages=stages)
 
 
-def _rows(estimate: PerformanceEstimate) -> list[list[str]]:
-    """The costliest stages in their order, each fused group above its own, and then the total."""
+def _table(estimate: PerformanceEstimate) -> tuple[list[str], list[list[str]]]:
+    """The costly stages in their order, each fused group above its own, the rest, and the total."""
     stages = estimate.stages
-    costs = [typical(stage.iterations) + typical(stage.multiplications) for stage in stages]
-    costliest = sorted(range(len(stages)), key=lambda at: -costs[at])[:_MOST_ROWS]
+    kept = prominent([typical(s.iterations) + typical(s.multiplications) for s in stages])
     group_of = {id(s): group for group in estimate.groups if group.stages[1:] for s in group.stages}
     shown: list[tuple[str, PerformanceEstimate]] = []
     previous = None
-    for stage in (stages[at] for at in sorted(costliest)):
+    for stage in (stages[at] for at in sorted(kept)):
         group = group_of.get(id(stage))
         if group is not None and group is not previous:
             shown.append((group.name, group))
         shown.append((stage.name if group is None else f"- {stage.name}", stage))
         previous = group
+    if rest := [stage for at, stage in enumerate(stages) if at not in kept]:
+        shown.append((f"{len(rest):,} others", folded(rest)))
     shown.append((estimate.name, estimate))
-    return [[name, *(cell(row, line) for line in Work._fields)] for name, row in shown]
+    rows = [[name, *(cell(row, line) for line in Work._fields)] for name, row in shown]
+    return with_sites(_HEADINGS, rows, [row.site for _, row in shown])
+
+
+def folded(stages: Sequence[PerformanceEstimate]) -> PerformanceEstimate:
+    """One row for several. Its peak is left out."""
+    sums = {line: sum(getattr(stage, line) for stage in stages) for line in Work._fields}
+    bounds = frozenset(line for stage in stages for line in stage.upper_bounds)
+    return PerformanceEstimate(**sums, upper_bounds=bounds)
 
 
 def _notes(estimate: PerformanceEstimate) -> list[str]:
@@ -163,8 +174,6 @@ def _notes(estimate: PerformanceEstimate) -> list[str]:
     notes = [f"peak bytes: {cell(estimate, 'peak_bytes')}", f"operations per byte: {intensity}"]
     if estimate.upper_bounds:
         notes.append("<= marks an upper bound.")
-    if len(estimate.stages) > _MOST_ROWS:
-        notes.append(f"The {_MOST_ROWS} costliest of {len(estimate.stages):,} stages are shown.")
     return notes
 
 

@@ -6,10 +6,13 @@ from lowering.ir import loops
 from lowering.ir.loops import Body, Program, Statement, descendants, expressions, lane_of
 from lowering.ir.schedule_tree import Loop, RepeatedNode, ScheduledNest, ScheduleNode
 from te.core.nodes import Node
-from te.ir.printer import Names, Printer, Text, declaration, stage_lines
+from te.ir.naming import TensorNames
+from te.ir.printer import ATOM, Printer, Text, declaration, stage_lines
+from te.ir.stages import Nest
+from te.ir.wrapping import COLUMNS, wrapped
 
+_COMMENT_COLUMNS = COLUMNS - 18  # which leaves room for four loops around it
 _ASSIGNMENTS = {"set": "=", "sum": "+=", "prod": "*=", "max": "max=", "min": "min="}
-_ATOM = 12
 
 
 class _LoopPrinter(Printer):
@@ -22,17 +25,18 @@ class _LoopPrinter(Printer):
         if node.op == "load_if":
             return f"{self.element(node.data, node.args[1:])} if {self(node.args[0], 1)} else 0", 0
         if node.op == "fma":
-            return f"fma({', '.join(map(self, node.args))})", _ATOM
+            return f"fma({', '.join(map(self, node.args))})", ATOM
         if node.op == "column":
-            return f"column({self(node.args[0])}, {node.data})", _ATOM
+            return f"column({self(node.args[0])}, {node.data})", ATOM
         if node.op == "zip":
-            return f"zip({self(node.args[0])}, {self(node.args[1])})[{node.data}]", _ATOM
+            return f"zip({self(node.args[0])}, {self(node.args[1])})[{node.data}]", ATOM
         return super()._spell(node)
 
     def name(self, node: Node, prefix: str) -> str:
-        self._texts[node] = f"{prefix}{len(self.bindings)}", _ATOM
-        self.bindings.append(self._texts[node][0])
-        return self._texts[node][0]
+        name = self.variables(object(), f"{prefix}{len(self.bindings)}")
+        self._texts[node] = name, ATOM
+        self.bindings.append((name, ""))
+        return name
 
     def body(self, body: Body) -> list[str]:
         outer = dict(self._texts)
@@ -55,16 +59,20 @@ class _LoopPrinter(Printer):
         match statement:
             case loops.For(axis, body, reverse, parallel, scratch):
                 own = tuple(loops.Allocate(tensor) for tensor in scratch)
-                return self._nested(self.head(axis, reverse, parallel), own + body)
+                outer, self.variables = self.variables, self.variables.copy()
+                lines = self._nested(self.head(axis, reverse, parallel), own + body)
+                self.variables = outer
+                return lines
             case loops.If(condition, body):
                 test = f"any({self(condition)})" if lane_of(condition) else self(condition)
                 return self._nested(f"if {test}:", body)
             case loops.StageBody(comment, body):
                 nodes = [node for inner in descendants(body) for node in expressions(inner)]
                 widths = sorted({lane.args[1].data for n in nodes if (lane := lane_of(n))})
-                remarks = [*comment, *(f"vectors of {width} lanes" for width in widths)]
+                remarks = comment_lines(comment, self.tensors, _COMMENT_COLUMNS)
+                remarks += [f"vectors of {width} lanes" for width in widths]
                 inner = _LoopPrinter([], self.tensors)
-                inner.variables = self.variables
+                inner.variables = self.variables.copy()
                 return [*(f"# {line}" for line in remarks), *inner.body(body)]
         return [self._line(statement)]
 
@@ -92,25 +100,43 @@ class _LoopPrinter(Printer):
         return f"raise IndexError({self(statement.details[0])})"
 
 
+def names_in(program: Program) -> TensorNames:
+    """They agree with those that `te.pretty` gives for the program's outputs."""
+    given = (*program.inputs, *program.constants, *program.results)
+    return TensorNames(program.outputs, (*given, *program.scratch))
+
+
+def comment_lines(comment: Sequence[str | Nest], names: TensorNames, columns: int) -> list[str]:
+    """A nest in a comment stands for its formula, which is spelt only if it is shown."""
+    lines = []
+    for part in comment:
+        lines += (
+            wrapped(part, columns) if isinstance(part, str) else stage_lines(part, names, columns)
+        )
+    return lines
+
+
 def program_text(program: Program) -> str:
-    names = Names()
+    names = names_in(program)
     roles = {"input": program.inputs, "constant": program.constants, "result": program.results}
     lines = [f"{role} {declaration(t, names)}" for role, tensors in roles.items() for t in tensors]
-    return "\n".join(lines + _LoopPrinter([], names).body(program.body))
+    lines += _LoopPrinter([], names).body(program.body)
+    return "\n".join(part for line in lines for part in wrapped(line))
 
 
-def schedule_text(items: Sequence[ScheduleNode], names: Names | None = None) -> list[str]:
-    names, lines = names or Names(), []
+def schedule_text(items: Sequence[ScheduleNode], names: TensorNames | None = None) -> list[str]:
+    names, lines = names or TensorNames(), []
     for item in items:
         if isinstance(item, Loop):
             head = _LoopPrinter([], names).head(item.axis, item.reverse, item.parallel)
             body = [f"allocate {declaration(tensor, names)}" for tensor in item.scratch]
             lines += [head, *(f"    {line}" for line in body + schedule_text(item.body, names))]
         elif isinstance(item, RepeatedNode):
-            pairs = (" for ".join(names(t, t.name) for t in p[::-1]) for p in item.tensors.items())
+            pairs = (" for ".join(map(names.tensor, p[::-1])) for p in item.tensors.items())
             lines.append(f"repeat, with {', '.join(pairs)}")
         elif isinstance(item, ScheduledNest):
-            lines += [f"# {item.comment[-1]}", *stage_lines(item.nest, names)]
+            lines += [f"# {part}" for part in item.comment if isinstance(part, str)][-1:]
+            lines += stage_lines(item.nest, names)
         else:
             lines += stage_lines(item, names)
     return lines

@@ -15,7 +15,7 @@ from lowering.cost.timing.machine import machine
 from perf_reports.common.errors import UsageError, one_line, printable
 from perf_reports.common.operator_arguments import add_operator_arguments, operator_from
 from perf_reports.common.publishing import print_table, writing_to
-from perf_reports.costing.breakdown import HEADINGS, Breakdown
+from perf_reports.costing.breakdown import Breakdown
 from perf_reports.costing.subject import Subject
 from te.core.dtypes import ITEM_SIZE
 from te.ir.sizes import shape_value
@@ -97,6 +97,6 @@ def _show(breakdown: Breakdown, written: list[Path]) -> None:
     print(printable(f"{subject.case.name}({subject.inputs})"))
     print("\nAs written", *(f"  {line}" for line in breakdown.written_lines()), sep="\n")
     print(f"\nAs scheduled{breakdown.at_sizes}")
-    print_table(HEADINGS, breakdown.rows())
+    print_table(*breakdown.table())
     for line in [*breakdown.remarks(), *(f"Wrote {path}." for path in written)]:
         print(printable(line))

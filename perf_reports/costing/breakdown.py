@@ -1,14 +1,14 @@
 """An operator's counts and predicted times, for each stage and each fused group."""
 
 import functools
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import lowering
 from lowering import PerformanceEstimate
-from lowering.cost.display import number
-from lowering.cost.estimate import cell
+from lowering.cost.display import number, prominent, with_sites
+from lowering.cost.estimate import cell, folded
 from lowering.cost.performance import time_by_stage
 from lowering.cost.timing.model import StageTime
 from lowering.cost.work import Work
@@ -47,7 +47,7 @@ class StageRow(NamedTuple):
     def as_json(self) -> dict[str, Any]:
         figures = counts_as_json(self.counts) | {"seconds": self.seconds, "bound": self.bound}
         members = {"stages": [row.as_json() for row in self.members]} if self.members else {}
-        return {"name": self.counts.name, **figures, **members}
+        return {"name": self.counts.name, "site": self.counts.site, **figures, **members}
 
 
 def counts_as_json(counts: PerformanceEstimate) -> dict[str, Any]:
@@ -102,17 +102,29 @@ class Breakdown:
     def costliest(self) -> StageRow | None:
         return max(self.stages, key=lambda row: row.seconds, default=None)
 
-    def rows(self) -> Iterator[list[str]]:
-        for group in (group for group in self.groups if group.seconds):  # others do not run
-            fused = len(group.members) > 1
-            if fused:
-                yield self._cells(group.counts.name, group, group.seconds)
-            for row in group.members:
-                name = f"- {row.counts.name}" if fused else row.counts.name
-                yield self._cells(name, row, row.seconds)
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """Headings and rows. Stages that take under 1% of the time share a row."""
+        running = [row for row in self.stages if row.seconds]
+        kept = {id(running[at]) for at in prominent([row.seconds for row in running])}
+        rows: list[tuple[list[str], str]] = []
+        for group in self.groups:
+            shown, is_fused = [r for r in group.members if id(r) in kept], len(group.members) > 1
+            if shown and is_fused:
+                rows.append((self._cells(group.counts.name, group, group.seconds), ""))
+            for row in shown:
+                name = f"- {row.counts.name}" if is_fused else row.counts.name
+                rows.append((self._cells(name, row, row.seconds), row.counts.site))
+        if rest := [row for row in running if id(row) not in kept]:
+            peak = max(row.counts.peak_bytes for row in rest)
+            counts = replace(folded([row.counts for row in rest]), peak_bytes=peak)
+            row = StageRow(counts, [time for row in rest for time in row.times])
+            rows.append((self._cells(f"{len(rest):,} others", row, row.seconds), ""))
         blanks = [""] * (len(_COUNTS) + len(_BYTES) + 1)
-        yield ["call overhead", *blanks, *self._time_cells(self.prediction.overhead), ""]
-        yield self._cells("total", self.total, self.prediction.seconds)
+        rows.append(
+            (["call overhead", *blanks, *self._time_cells(self.prediction.overhead), ""], "")
+        )
+        rows.append((self._cells("total", self.total, self.prediction.seconds), ""))
+        return with_sites(HEADINGS, *zip(*rows, strict=True))
 
     def _cells(self, name: str, row: StageRow, seconds: float) -> list[str]:
         from rich.filesize import decimal
@@ -138,9 +150,10 @@ class Breakdown:
         if costliest is None or costliest.seconds < prediction.overhead:
             lines.append("The overhead of the call dominates.")
         else:
+            site = costliest.counts.site and f" ({costliest.counts.site})"
             share = costliest.seconds / prediction.seconds
             lines.append(
-                f"Stage {costliest.counts.name} dominates, with {share:.0%} of the time. "
+                f"Stage {costliest.counts.name}{site} dominates, with {share:.0%} of the time. "
                 f"It is {costliest.bound}-bound."
             )
         if any(row.counts.upper_bounds for row in self.stages):

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 import lowering
 from lowering.cost.timing.machine import WORKING_SET_BYTES, machine
 from perf_reports.common import publishing
-from perf_reports.costing.breakdown import HEADINGS, Breakdown
+from perf_reports.costing.breakdown import Breakdown
 
 _SCALES = (1 / 16, 1 / 4, 1, 4, 16, 64)
 _MOST_LABELS = 5
@@ -30,7 +30,7 @@ def as_html(breakdown: Breakdown) -> str:
     return publishing.rendered(
         "cost.html",
         breakdown=breakdown,
-        headings=HEADINGS,
+        table=breakdown.table(),
         plots={title: _embedded(figure) for title, figure in plots.items()},
         hardware=publishing.hardware(),
     )

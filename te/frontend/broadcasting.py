@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from te.core.nodes import reads_data
+from te.core.nodes import next_serial, reads_data
 from te.frontend.define import compute, constant_tensor
 from te.frontend.local_tensors import LocalTensor, as_local
 from te.ir.expr import Expr, operate, refuse_foreign
+from te.ir.origins import named_as_assigned
 from te.ir.size_guards import matching_shapes
 from te.ir.tensor import Tensor
 
@@ -75,4 +76,6 @@ def on_any(function: Callable[..., Expr], *operands: Any, name: str) -> Any:
 
 
 def operate_on_any(op: str, *operands: Any) -> Any:
-    return on_any(lambda *elements: operate(op, *elements), *operands, name=op)
+    since = next_serial()
+    result = on_any(lambda *elements: operate(op, *elements), *operands, name=op)
+    return named_as_assigned(result, since)

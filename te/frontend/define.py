@@ -15,6 +15,7 @@ from te.index.simplify import simplify
 from te.ir.accesses import Access, checks_for, reads_in
 from te.ir.expr import Expr, as_expr, as_guard, as_index, common_type, convert
 from te.ir.graph import attach
+from te.ir.origins import name_or
 from te.ir.stages import Nest, Write, assign
 from te.ir.tensor import Tensor, default_axis_names
 from te.transforms.canonicalise import canonicalise_stage
@@ -57,7 +58,7 @@ def as_shape(shape: Any, name: str) -> tuple[Node, ...]:
 
 def placeholder(shape: Any, dtype: Any = "float32", name: str | None = None) -> Tensor:
     """An input."""
-    name = "x" if name is None else str(name)
+    name = name_or(name, "x")
     return Tensor(
         name, as_shape(shape, name), dtypes.as_dtype("float32" if dtype is None else dtype)
     )
@@ -161,7 +162,7 @@ def compute(
 
     `fcompute` is TVM's name for `fn`. Its `tag` and `attrs` are accepted and have no effect.
     """
-    name, function = "t" if name is None else str(name), fcompute if fn is None else fn
+    name, function = name_or(name, "t"), fcompute if fn is None else fn
     if function is None:
         raise TypeError(
             f"{name} needs a function of its indices: te.compute(shape, lambda i: ...)."
@@ -215,7 +216,7 @@ def scatter(
     `fn` gives `(index_tuple, value)` or `(index_tuple, value, where)`. `combine` is "sum", "max"
     or "min". Elements start at `init`: a number or a tensor, by default the identity.
     """
-    name = "t" if name is None else str(name)
+    name = name_or(name, "t")
     if combine not in ("sum", "max", "min"):
         raise ValueError(f"{name} cannot combine by {combine!r}. Use 'sum', 'max' or 'min'.")
     extents, points = as_shape(shape, name), as_shape(domain, f"the domain of {name}")

@@ -4,6 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from te.core.nodes import next_serial
+from te.ir.origins import named_as_assigned
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -19,6 +22,7 @@ def dispatched(function: Function) -> Function:
             for item in argument if isinstance(argument, list | tuple) else (argument,):
                 if hasattr(item, "__te_function__"):
                     return item.__te_function__(wrapper, args, kwargs)
-        return function(*args, **kwargs)
+        since = next_serial()
+        return named_as_assigned(function(*args, **kwargs), since)
 
     return cast(Function, wrapper)

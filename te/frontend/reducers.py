@@ -23,11 +23,12 @@ from te.frontend.define import accepts
 from te.index.domains import loop_order
 from te.index.simplify import simplify
 from te.ir.expr import Expr, as_expr, as_guard, as_index, common_type, convert, operate, select
+from te.ir.origins import name_or
 
 
 def reduce_axis(dom: Sequence[Any], name: str | None = None) -> Expr:
     """An axis to reduce over, from `lo` up to but not including `hi`, given as `(lo, hi)`."""
-    name = "k" if name is None else str(name)
+    name = name_or(name, "k")
     if not isinstance(dom, tuple | list) or len(dom) != 2:
         raise TypeError(f"reduce_axis {name} takes its bounds as a pair, (lo, hi), not {dom!r}.")
     lo, hi = (simplify(as_index(bound, f"A bound of {name}")) for bound in dom)

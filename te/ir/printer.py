@@ -6,124 +6,153 @@ dx[j] = sum(g[j - k] * w[k] for max(0, j - 7) <= k < min(3, j + 1))
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from te.core import dtypes
 from te.core.nodes import TRUE, Node, is_const, walk
 from te.core.primitives import PRIMITIVES
 from te.core.reductions import Reduction
 from te.ir.graph import stages_of, tensors_of
+from te.ir.naming import Names as Names
+from te.ir.naming import TensorNames
 from te.ir.stages import Clock, Nest, RoutineCall, Stage, Write, common_prefix
+from te.ir.wrapping import COLUMNS, wrapped
 
 if TYPE_CHECKING:
     from te.ir.tensor import Tensor
 
-_BRANCH, _ATOM = 0, 12
-_PRECEDENCE = {
+_BRANCH, ATOM = 0, 12
+PRECEDENCE = {
     "lt": 4, "le": 4, "eq": 4, "ne": 4, "or": 5, "xor": 6, "and": 7, "shl": 8, "shr": 8,
     "add": 9, "sub": 9, "mul": 10, "div": 10, "floordiv": 10, "mod": 10, "neg": 11, "not": 11,
 }  # fmt: skip
 _LOGICAL = {"or": 1, "and": 2, "not": 3}
 _ASSIGNMENTS = {"set": "=", "sum": "+=", "prod": "*=", "max": "max=", "min": "min="}
-_MAX_INLINE_CHARACTERS = 160  # characters, past which a subexpression gets a name
-_MIN_NAMED_CHARACTERS = 24  # characters, below which even a shared subexpression is written out
+_MAX_SUM_CHARACTERS = 1000  # a sum is wrapped, a few terms to a line, so it may be long
 
 Text = tuple[str, int]  # with the precedence of its outermost operator
-
-
-class Names:
-    """Distinct names for distinct things, as near as possible to those that they ask for."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._given: dict[Hashable, str] = {}
-        self._taken = set(taken)
-        self._suffixes: Counter[str] = Counter()
-
-    def __call__(self, thing: Hashable, wish: str) -> str:
-        if thing not in self._given:
-            name = wish
-            while name in self._taken:
-                self._suffixes[wish] += 1
-                name = f"{wish}_{self._suffixes[wish]}"
-            self._taken.add(name)
-            self._given[thing] = name
-        return self._given[thing]
 
 
 class Printer:
     """Prints expressions under `roots`. Long or shared parts get names, listed in `bindings`."""
 
-    def __init__(self, roots: Sequence[Node], tensors: Names | None = None) -> None:
-        self.tensors, self.variables = tensors or Names(), Names()
-        self.bindings: list[str] = []
+    max_inline_characters = 160  # past which a subexpression gets a name
+    min_named_characters = 24  # below which one that is used twice is written out
+
+    def __init__(self, roots: Sequence[Node], tensors: TensorNames | None = None) -> None:
+        self.tensors = tensors or TensorNames()
+        self.variables = Names(outer=self.tensors)
+        self.bindings: list[tuple[str, str]] = []
         self._texts: dict[Node, Text] = {}
-        self._uses = Counter([*roots, *(arg for n in walk(roots) for arg in dict.fromkeys(n.args))])
+        nodes = walk(roots)
+        self._uses = Counter([*roots, *(arg for n in nodes for arg in dict.fromkeys(n.args))])
+        self._wrappable = {*roots, *(n.args[0] for n in nodes if n.op in ("add", "sub", "exact"))}
+        self._wrappable |= {n.args[1] for n in nodes if n.op == "select" and n in roots}
 
     def __call__(self, root: Node, context: int = _BRANCH) -> str:
         for node in walk([root], lambda n: n not in self._texts):
             if node not in self._texts:
                 self._texts[node] = self._named(node, self._spell(node))
         text, precedence = self._texts[root]
-        return text if precedence >= context else f"({text})"
+        return text if precedence >= context else self.parenthesised(text)
 
     def _named(self, node: Node, text: Text) -> Text:
-        shared = (
-            self._uses[node] > 1 and len(text[0]) >= _MIN_NAMED_CHARACTERS and node.op != "load"
-        )
-        if not node.args or (not shared and len(text[0]) <= _MAX_INLINE_CHARACTERS):
+        length, uses = len(text[0]), self._uses[node]
+        is_frequent = uses > 2 and dtypes.is_float(node.dtype)
+        is_shared = uses > 1 and length * (1 + is_frequent) >= self.min_named_characters
+        most = _MAX_SUM_CHARACTERS if node in self._wrappable else self.max_inline_characters
+        if not node.args or (length <= most and (not is_shared or node.op == "load")):
             return text
-        name = f"_{len(self.bindings) + 1}"
-        self.bindings.append(f"{name} = {text[0]}")
-        return name, _ATOM
+        self.tensors.bindings += 1
+        name = self.binding_name(self.tensors.bindings)
+        self.bindings.append((name, text[0]))
+        return name, ATOM
+
+    def binding_name(self, number: int) -> str:
+        return self.variables(object(), f"_{number}")
+
+    def parenthesised(self, text: str) -> str:
+        return f"({text})"
+
+    def symbol(self, symbol: str) -> str:
+        return symbol
+
+    def call(self, function: str, arguments: Sequence[str]) -> str:
+        return f"{function}({', '.join(arguments)})"
+
+    def power(self, base: Node, exponent: str) -> Text:
+        return f"{self(base, ATOM)}**{exponent}", PRECEDENCE["neg"]
+
+    def position(self, index: Node) -> str:
+        """Every index is widened to int64, so that goes unsaid."""
+        is_widened = index.op == "cast" and index.args[0].dtype in dtypes.INTEGERS
+        return self(index.args[0] if is_widened and self._uses[index] < 2 else index)
 
     def element(self, tensor: Tensor, index: Sequence[Node]) -> str:
-        name = self.tensors(tensor, tensor.name)
-        return f"{name}[{', '.join(map(self, index))}]" if index else name
+        name = self.tensors.tensor(tensor)
+        return f"{name}[{', '.join(map(self.position, index))}]" if index else name
+
+    def bounds(self, axis: Node) -> str:
+        lo, hi = axis.args
+        start = "" if is_const(lo, 0) else f"{self(lo, 5)} {self.symbol('<=')} "
+        return f"{start}{self(axis)} < {self(hi, 5)}"
 
     def loops(self, axes: Sequence[Node], guard: Node = TRUE) -> str:
-        def bounds(axis: Node) -> str:
-            lo, hi = axis.args
-            start = "" if is_const(lo, 0) else f"{self(lo, 5)} <= "
-            return f"{start}{self(axis)} < {self(hi, 5)}"
-
-        text = f" for {', '.join(map(bounds, axes))}" if axes else ""
+        text = f" for {', '.join(map(self.bounds, axes))}" if axes else ""
         return text if guard is TRUE else f"{text} if {self(guard, 1)}"
 
     def _spell(self, node: Node) -> Text:
         op, args = "mul" if node.op == "mulz" else node.op, node.args
         if op == "const":
             text = str(np.float32(node.data) if node.dtype == "float32" else node.data)
-            return text, _PRECEDENCE["neg"] if text.startswith("-") else _ATOM
+            return text, PRECEDENCE["neg"] if text.startswith("-") else ATOM
         if op == "size":
-            return node.data, _ATOM
+            return node.data, ATOM
         if op == "var":
-            return self.variables(node.data, node.data.name), _ATOM
+            return self.variables(node.data, node.data.name), ATOM
         if op == "load":
-            return self.element(node.data, args), _ATOM
+            return self.element(node.data, args), ATOM
         if op == "reduce":
-            return self._reduction(Reduction.of(node)), _ATOM
+            return self._reduction(Reduction.of(node)), ATOM
         if op == "exact":
             return self._texts[args[0]]
         if op == "fma":
             return f"{self(args[0], 10)} * {self(args[1], 11)} + {self(args[2], 10)}", 9
         if op == "select":
             return f"{self(args[1], 1)} if {self(args[0], 1)} else {self(args[2])}", _BRANCH
-        if op == "mul" and args[0] is args[1]:
-            return f"{self(args[0], _ATOM)}**2", _PRECEDENCE["neg"]
+        if op == "mul" and (power := _as_power(node)):
+            return self.power(*power)
+        if op == "and" and node.dtype == "bool" and (between := self._between(node)):
+            return between
         logical = node.dtype == "bool" and op in _LOGICAL
-        if op in _PRECEDENCE:
-            level = _LOGICAL[op] if logical else _PRECEDENCE[op]
-            symbol = op if logical else PRIMITIVES[op].symbol
+        if op in PRECEDENCE:
+            level = _LOGICAL[op] if logical else PRECEDENCE[op]
+            symbol = op if logical else str(PRIMITIVES[op].symbol)
             if len(args) == 1:
-                return f"{symbol}{' ' * logical}{self(args[0], level)}", level
+                return self.symbol(symbol + " " * logical) + self(args[0], level), level
             if op in ("lt", "le"):
-                symbol, args = _as_written(str(symbol), args)
-            left = level + (level == _PRECEDENCE["lt"])
-            return f"{self(args[0], left)} {symbol} {self(args[1], level + 1)}", level
+                symbol, args = _as_written(symbol, args)
+            left = level + (level == PRECEDENCE["lt"])
+            return f"{self(args[0], left)} {self.symbol(symbol)} {self(args[1], level + 1)}", level
         name = node.dtype if op == "cast" else f"p{node.data}" if op == "parameter" else op
-        return f"{name}({', '.join(map(self, args))})", _ATOM
+        return self.call(name, list(map(self, args))), ATOM
+
+    def _between(self, both: Node) -> Text | None:
+        """`i >= 1 and i < 9` as `1 <= i < 9`, also at the end of a longer conjunction."""
+        left, upper = both.args
+        *others, lower = left.args if left.op == "and" else (left,)
+        if {lower.op, upper.op} - {"lt", "le"} or lower.args[1] is not upper.args[0]:
+            return None
+        if not upper.args[0].free or any(self._texts[n][1] == ATOM for n in (left, lower, upper)):
+            return None
+        first, second = (self.symbol(str(PRIMITIVES[n.op].symbol)) for n in (lower, upper))
+        least, value, most = (self(n, PRECEDENCE["lt"] + 1) for n in (*lower.args, upper.args[1]))
+        parts = [self(other, _LOGICAL["and"]) for other in others]
+        parts.append(f"{least} {first} {value} {second} {most}")
+        return f" {self.symbol('and')} ".join(parts), _LOGICAL["and"]
 
     def _reduction(self, parts: Reduction) -> str:
         fold = parts.fold
@@ -141,6 +170,13 @@ class Printer:
         return f"{target} {_ASSIGNMENTS[write.combine]} {value}{'  ' if loops else ''}{loops}"
 
 
+def _as_power(product: Node) -> tuple[Node, str] | None:
+    left, right = product.args
+    if left is right:
+        return left, "2"
+    return (right, "3") if left.op == "mul" and left.args == (right, right) else None
+
+
 def _as_written(symbol: str, sides: tuple[Node, ...]) -> tuple[str, tuple[Node, ...]]:
     """`1 <= i` reads better as `i >= 1`, and `i - k >= 0` as `i >= k`."""
     if not sides[0].free and sides[1].free:
@@ -156,11 +192,16 @@ def _as_written(symbol: str, sides: tuple[Node, ...]) -> tuple[str, tuple[Node, 
 def show(node: Node) -> str:
     printer = Printer([node])
     text = printer(node)
-    return f"{text} where {'; '.join(printer.bindings)}" if printer.bindings else text
+    bindings = "; ".join(f"{name} = {value}" for name, value in printer.bindings)
+    return f"{text} where {bindings}" if bindings else text
 
 
-def stage_lines(stage: Stage, tensors: Names | None = None) -> list[str]:
+def stage_lines(
+    stage: Stage, tensors: TensorNames | None = None, columns: int = COLUMNS
+) -> list[str]:
     printer = Printer(stage.nodes(), tensors)
+    for tensor in (*stage.outputs, *stage.reads):  # an index gives way to them
+        printer.tensors.tensor(tensor)
     for axis in stage.time_axes:
         printer(axis)
     if isinstance(stage, RoutineCall):
@@ -169,7 +210,8 @@ def stage_lines(stage: Stage, tensors: Names | None = None) -> list[str]:
         lines = [f"{results} = {stage.routine.name}({operands}){printer.loops(stage.axes)}"]
     else:
         lines = _nest_lines(stage, printer)
-    return lines + [f"    where {binding}" for binding in printer.bindings]
+    lines += [f"    where {name} = {text}" for name, text in printer.bindings]
+    return [part for line in lines for part in wrapped(line, columns)]
 
 
 def _nest_lines(nest: Nest, printer: Printer) -> list[str]:
@@ -179,28 +221,27 @@ def _nest_lines(nest: Nest, printer: Printer) -> list[str]:
     return [head, *(f"    {printer.write(write, len(nest.shared_loops))}" for write in nest.writes)]
 
 
-def listing(stages: Sequence[Stage], tensors: Names | None = None) -> list[str]:
-    names, lines = tensors or Names(), []
+def listing(stages: Sequence[Stage], tensors: TensorNames | None = None) -> list[str]:
+    names, lines = tensors or TensorNames(), []
     running: tuple[Clock, ...] = ()
     for stage in stages:
         for depth in range(len(common_prefix([running, stage.clocks])), len(stage.clocks)):
             clock = stage.clocks[depth]
             order = "last to first" if clock.reverse else "first to last"
-            loop = Printer([clock.axis]).loops([clock.axis]).strip()
+            loop = Printer([clock.axis], names).loops([clock.axis]).strip()
             lines.append(f"{'    ' * depth}{loop}, {order}:")
         running = stage.clocks
-        lines += ["    " * len(running) + line for line in stage_lines(stage, names)]
+        indent = "    " * len(running)
+        lines += [indent + line for line in stage_lines(stage, names, COLUMNS - len(indent))]
     return lines
 
 
-def declaration(tensor: Tensor, names: Names) -> str:
-    return f"{names(tensor, tensor.name)}: {tensor.dtype}[{', '.join(map(show, tensor.extents))}]"
+def declaration(tensor: Tensor, names: TensorNames) -> str:
+    return f"{names.tensor(tensor)}: {tensor.dtype}[{', '.join(map(show, tensor.extents))}]"
 
 
 def pretty_tensors(outputs: Sequence[Tensor]) -> str:
-    names = Names()
+    names = TensorNames(outputs)
     sources = sorted((t for t in tensors_of(outputs) if not t.stages), key=lambda t: t.serial)
-    lines = [declaration(tensor, names) for tensor in sources]
-    for tensor in outputs:
-        names(tensor, tensor.name)
+    lines = [line for tensor in sources for line in wrapped(declaration(tensor, names))]
     return "\n".join(lines + listing(stages_of(outputs), names))

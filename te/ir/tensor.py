@@ -10,6 +10,7 @@ import numpy as np
 from te.core.dtypes import teach_numpy
 from te.core.nodes import Extent, Node, as_node, load, next_serial
 from te.ir.expr import Expr, Operators, as_index, describe_foreign
+from te.ir.origins import as_name
 
 if TYPE_CHECKING:
     from te.ir.rules import GradientRule
@@ -31,7 +32,7 @@ class Tensor(Operators):
         self, name: str, shape: Sequence[Extent], dtype: str, axis_names: Sequence[str] = ()
     ) -> None:
         teach_numpy(dtype)
-        self.name = name
+        self.name: str = as_name(name)
         self.extents: tuple[Node, ...] = tuple(map(as_node, shape))
         self.dtype = dtype
         self.axis_names = tuple(axis_names) or default_axis_names(len(shape))
@@ -69,7 +70,8 @@ class Tensor(Operators):
 
     def like(self, name: str | None = None, dtype: str | None = None) -> Tensor:
         """A tensor of the same shape, which nothing defines yet."""
-        return Tensor(name or self.name, self.extents, dtype or self.dtype, self.axis_names)
+        name = as_name(name or self.name, self.name)
+        return Tensor(name, self.extents, dtype or self.dtype, self.axis_names)
 
     def __getitem__(self, index: Any) -> Any:
         """An element, given a position on every axis. Anything else gives a tensor, as in NumPy."""
@@ -131,6 +133,11 @@ class Tensor(Operators):
         from te.ir.serialise import reduce_tensor
 
         return reduce_tensor(self)
+
+    def _repr_latex_(self) -> str:
+        from te.ir.latex import typeset
+
+        return typeset(self)
 
     def __repr__(self) -> str:
         return f"te.Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"

@@ -110,7 +110,7 @@ def test_mistakes():
     y = x * w
     for message, arguments in {
         r"pass args=\[w\]": {"inputs": x},
-        "mul is computed": {"inputs": [x, w, y]},
+        "y is computed": {"inputs": [x, w, y]},
         "order of 1 or more": {"order": 0},
         "not in inputs or args": {"in_range": {"x": (0, 1)}},
         r"range of x must be a finite \(low, high\)": {"in_range": (1, 0)},

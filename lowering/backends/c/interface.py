@@ -9,11 +9,12 @@ from lowering.backends.c.text import comment, identifier, stored_type
 from lowering.ir.loops import Program
 from te.core.nodes import Node, size
 from te.ir.graph import sizes_of
-from te.ir.printer import Names, show
+from te.ir.naming import Names
+from te.ir.printer import show
 from te.ir.stages import Check
 from te.ir.tensor import Tensor
+from te.ir.wrapping import COLUMNS
 
-COLUMNS = 100
 BAD_SIZE, WRONG_CPU, FIRST_CHECK = 2, 3, 4
 
 _HOW_STORED = {

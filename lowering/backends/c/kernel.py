@@ -1,6 +1,6 @@
 """A kernel's C: a function for each distinct nest and threaded loop, and the entry point."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from lowering.backends.c.abi import ENTRY
@@ -10,7 +10,7 @@ from lowering.backends.c.source import Function, Source
 from lowering.backends.c.statements import Line, Statements, indented, without_unused
 from lowering.backends.c.streams import overlapping
 from lowering.backends.c.structure import StatementStructure as Structure
-from lowering.backends.c.text import comment, identifier, stored_type, tag
+from lowering.backends.c.text import Identifiers, comment, folded, identifier, stored_type, tag
 from lowering.ir import loops
 from lowering.ir.loops import (
     Call,
@@ -22,11 +22,12 @@ from lowering.ir.loops import (
     scratch_in,
     tensors_in,
 )
+from lowering.ir.printer import comment_lines, names_in
 from lowering.ir.structure import Operand
 from te.core.nodes import TRUE, Label, Node, size
 from te.index.simplify import maximum
-from te.ir.printer import Names
 from te.ir.tensor import Tensor
+from te.ir.wrapping import COLUMNS
 
 _MAX_COMMENT_LINES = 24
 _MAX_OPTIMISED_ENTRY_LINES = 200  # with no loop, a longer one is slow to optimise and gains nothing
@@ -36,9 +37,14 @@ def emit_c(program: Program) -> str:
     return emit_source(program).text()
 
 
-def emit_source(program: Program, head: str = ENTRY, spell: Expressions | None = None) -> Source:
-    """Programs that share the names of `spell` can share a file, each under its own `head`."""
-    return _Entry(program, spell or Expressions(Names())).source(head)
+def emit_source(
+    program: Program,
+    head: str = ENTRY,
+    spelling: type[Expressions] = Expressions,
+    taken: Collection[str] = (),
+) -> Source:
+    """No function takes a name in `taken`, so several programs can share a file."""
+    return _Entry(program, spelling, taken).source(head)
 
 
 class _Callee(NamedTuple):
@@ -51,8 +57,11 @@ class _Callee(NamedTuple):
 class _Entry(Statements):
     """Spells the statements outside nests."""
 
-    def __init__(self, program: Program, spell: Expressions) -> None:
-        super().__init__(spell, {})
+    def __init__(
+        self, program: Program, spelling: type[Expressions], taken: Collection[str]
+    ) -> None:
+        self._tensors = names_in(program)
+        super().__init__(spelling(Identifiers(self._tensors, taken)), {})
         self._program = program
         self._functions: list[Function] = []
         self._callees: dict[Hashable, _Callee] = {}
@@ -212,7 +221,9 @@ class _Entry(Statements):
 
     def _define_nest(self, nest: StageBody, structure: Structure) -> tuple[str, list[Operand]]:
         """Restrict-qualified parameters let the compiler keep values in registers."""
-        inner = Statements(type(self.spell)(Names()), self.hints, structure.first_check)
+        inner = Statements(
+            type(self.spell)(Identifiers(self._tensors)), self.hints, structure.first_check
+        )
         arrays = tensors_in([nest])
         hinted = (hint for s in descendants(nest.body) for hint in self.hints.get(id(s), ()))
         arrays |= {tensor: False for tensor, _ in hinted if tensor not in arrays}
@@ -226,9 +237,9 @@ class _Entry(Statements):
             declared += ["int64_t *fault", "int status"]
             lines.append("return 0;")
         head = f"{result} {name}({', '.join(declared) or 'void'})"
-        about = nest.comment
+        about = comment_lines(nest.comment, self._tensors, COLUMNS - len("/*  */"))
         if len(about) > _MAX_COMMENT_LINES:
-            about = (*about[:_MAX_COMMENT_LINES], "...")
+            about = [*about[:_MAX_COMMENT_LINES], "..."]
         self._functions.append(Function(comment(about), head, _block(lines), is_leaf=True))
         return name, list(parameters)
 
@@ -259,7 +270,7 @@ class _Entry(Statements):
         return lines, {o: kinds[o] + name for o, name in names.items() if name in used}
 
     def _function_name(self, verb: str, arrays: dict[Tensor, bool]) -> str:
-        written = next((tensor.name for tensor in arrays if arrays[tensor]), "indices")
+        written = next((self._tensors.tensor(t) for t in arrays if arrays[t]), "indices")
         return self.spell.names(object(), identifier(f"{verb}_{written}"))
 
 
@@ -284,4 +295,4 @@ def _pointer(tensor: Tensor, is_written: bool = True) -> str:
 
 
 def _block(lines: Iterable[str]) -> str:
-    return "\n".join(f"    {line}" for line in lines)
+    return "\n".join(folded(f"    {line}") for line in lines)

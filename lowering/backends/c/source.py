@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lowering.backends.c.text import folded
+
 _MAX_INLINED_FUNCTIONS = 48  # past which inlining takes time out of all proportion
 _MIN_MOVED_CHARACTERS = 1_500  # a shorter function may gain from being inlined
 # Time to compile, in characters of a nest. A short file takes little longer than its headers.
@@ -26,7 +28,7 @@ class Function(NamedTuple):
         return len(self.body) + _FUNCTION_OVERHEAD_CHARACTERS
 
     def definition(self, linkage: str) -> str:
-        return f"{self.comment}\n{linkage} {self.head} {{\n{self.body}\n}}"
+        return f"{self.comment}\n{folded(f'{linkage} {self.head} {{')}\n{self.body}\n}}"
 
 
 class Source(NamedTuple):

@@ -29,7 +29,6 @@ from te.core import dtypes
 from te.core.nodes import Node, size
 from te.core.primitives import PRIMITIVES
 from te.index.ranges import MAX_SIZE, may_wrap
-from te.ir.printer import Names
 from te.ir.tensor import Tensor
 
 MAX_CONSTANT_ELEMENTS = 1 << 22  # a C compiler takes about a gigabyte for so many
@@ -82,12 +81,13 @@ def standalone_c(
     instructions: InstructionSet,
     read_header: Callable[[str], str],
 ) -> str:
-    names = Names([*(interface.name for interface in interfaces), f"{name}_error"])
+    taken = {*(interface.name for interface in interfaces), f"{name}_error"}
     kernels, entries, widths, first_check = [], [], set[int](), FIRST_CHECK
     calls_routines = False
     for interface in interfaces:
         head = abi.ENTRY.replace("tegrad_kernel", f"tg_run_{interface.name}")
-        source = emit_source(interface.program, f"static {head}", _WrappingExpressions(names))
+        source = emit_source(interface.program, f"static {head}", _WrappingExpressions, taken)
+        taken |= {function.head.split("(")[0].split()[-1] for function in source.functions}
         widths |= vector_widths(source.includes)
         calls_routines |= "routines.h" in source.includes
         kernels += [source._replace(includes="").text().strip(), _size_test(interface)]

@@ -1,7 +1,12 @@
 """Users' text as C identifiers and comments, and dtypes as C types."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
+
+from te.core.nodes import Node
+from te.ir.naming import Names, TensorNames
+from te.ir.tensor import Tensor
+from te.ir.wrapping import COLUMNS
 
 _KEYWORDS = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else
@@ -22,6 +27,8 @@ KEYWORDS = frozenset(_KEYWORDS.split())  # of C, and of C++, which reads an expo
 _RESERVED = KEYWORDS | set(_OTHER_RESERVED.split())
 _RESERVED_START = re.compile(r"tg_|omp_|\d|$")
 _TYPE_OR_MACRO = re.compile(r"[fiu]\d+x\d+|u?int\d+_t|[A-Z][A-Z0-9_]{2,}")
+_BREAKS = re.compile(r"[][()]|, | (?=[-+*/?:&|]{1,2} )")
+_NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
 _MAX_NAME_CHARACTERS = 40
 
 _NAMES = {"float16": "f16", "bfloat16": "bf16", "bool": "b8"}
@@ -36,6 +43,40 @@ def identifier(wish: str) -> str:
     if _RESERVED_START.match(name):
         return f"v{name}"
     return f"{name}_" if name in _RESERVED or _TYPE_OR_MACRO.fullmatch(name) else name
+
+
+class Identifiers(Names):
+    """Those of one function. A tensor has the name that `tensors` gives it, where C allows."""
+
+    def __init__(self, tensors: TensorNames, taken: Collection[str] = ()) -> None:
+        super().__init__(taken)
+        self._tensors = tensors
+
+    def __call__(self, thing: Hashable, wish: str) -> str:
+        if thing not in self._given and isinstance(thing, Tensor):
+            wish = identifier(self._tensors.tensor(thing))
+        elif thing not in self._given and not isinstance(thing, Node):  # a size keeps its name
+            self._given[thing] = self._claim(wish, self._tensors)
+        return super().__call__(thing, wish)
+
+
+def folded(line: str) -> str:
+    """A line of code within the line length, broken where the fewest brackets are open."""
+    if len(line) <= COLUMNS:
+        return line
+    indent, lines = " " * (min(len(line) - len(line.lstrip()), COLUMNS // 2) + 8), []
+    while len(line) > COLUMNS:
+        depth, depths = 0, {}
+        for token in _BREAKS.finditer(line, 0, COLUMNS + 1):
+            depth += _NESTING.get(token[0], 0)
+            if token[0] not in _NESTING and token.end() > max(COLUMNS // 2, len(indent) + 8):
+                depths[token.end() - 1] = depth
+        cut = min(reversed(depths), key=depths.__getitem__, default=line.rfind(" ", 0, COLUMNS))
+        if cut <= len(indent):
+            break
+        lines.append(line[:cut])
+        line = indent + line[cut + 1 :]
+    return "\n".join([*lines, line])
 
 
 def comment(lines: Sequence[str]) -> str:

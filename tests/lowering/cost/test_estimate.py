@@ -71,7 +71,7 @@ def test_a_long_table_shows_the_costliest_stages():
     stages = [te.compute((n + k,), lambda i: te.exp(i), name=f"s{k}_") for k in range(25)]
     text = str(estimate_performance(stages))
     assert [k for k in range(25) if f"s{k}_" in text] == list(range(5, 25))
-    assert "The 20 costliest of 25 stages are shown." in text
+    assert "5 others" in text
 
 
 def test_a_notebook_shows_names_as_text():

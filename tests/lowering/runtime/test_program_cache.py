@@ -9,6 +9,7 @@ import pytest
 import lowering
 import te
 from lowering.ir.signature import Signature, size_expression, size_node
+from lowering.pipeline import lower_for
 from lowering.runtime import compiler, program_cache
 from lowering.runtime import kernel as kernels
 from lowering.target import Target
@@ -25,11 +26,12 @@ def lowered(monkeypatch):
     """The programs that builds have made."""
     programs = []
 
-    def counted(*arguments):
-        programs.append(lowering.lower(*arguments))
+    def counted(*arguments, **options):
+        programs.append(lower_for(*arguments, **options))
         return programs[-1]
 
-    monkeypatch.setattr(kernels, "lower", counted)
+    monkeypatch.setattr(kernels, "lower_for", counted)
+    monkeypatch.setattr(lowering.pipeline, "lower_for", counted)
     return programs
 
 

@@ -172,7 +172,7 @@ def test_a_scatter_counts_its_fill():
     x, at = te.placeholder((50,)), te.placeholder((50,), "int32")
     y = te.scatter((8,), (50,), lambda i: (at[i], 2 * x[i], i % 2 == 0))
     assert exactly(y) == (8 + 25, 25, 8)
-    assert [stage.name for stage in estimate_performance(y).stages] == ["t", "t (scatter)"]
+    assert [stage.name for stage in estimate_performance(y).stages] == ["y", "y (scatter)"]
 
 
 def test_a_guard_on_data_gives_a_bound():
