@@ -7,7 +7,8 @@
 #define TG_TILE_ROWS 4
 #define TG_WIDEST_STRIP 16 /* columns */
 #define TG_ROW_BITS 24     /* of a candidate for a pivot, below the leading bits of its size */
-#define TG_NOISE_MARGIN 3  /* as in te/ir/matrix_routines.py */
+#define TG_NOISE_MARGIN 4  /* this and the next as in te/ir/matrix_routines.py */
+#define TG_ROUNDINGS_PER_ERROR 12
 #define TG_TRIANGLE TG_REAL_NAME(triangle)
 
 TG_INLINE int64_t tg_row_of(uint64_t candidate) { return ~candidate & ((1 << TG_ROW_BITS) - 1); }
@@ -114,6 +115,7 @@ TG_APART int TG_REAL_NAME(is_noise)(TG_TRIANGLE left, TG_TRIANGLE right, int64_t
     TG_REAL_NAME(sensitivity)(right, k, v, columns);
     for (int64_t m = 0; m <= k; m++) total += rows[m] / rows[k] * (columns[m] / columns[k]);
     free(v);
+    if (!left.is_unit) total *= 1 + (double)k / TG_ROUNDINGS_PER_ERROR;
     return TG_NOISE_MARGIN * TG_REAL_EPSILON * __builtin_sqrt(total) >= 1;
 }
 

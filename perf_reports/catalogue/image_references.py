@@ -1,6 +1,7 @@
 """Operators on images and boxes in plain NumPy, which share no code with `te.ops`."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,24 +14,35 @@ _WINOGRAD_G = (
 )
 
 
+def _spatial_axes(x: Any) -> tuple[int, ...]:
+    return tuple(range(2, x.ndim))
+
+
+def _every(stride: int, x: Any) -> tuple[Any, ...]:
+    return (slice(None), slice(None), *[slice(None, None, stride)] * (x.ndim - 2))
+
+
 def _windows(x: Any, shape: Sequence[int], stride: int = 1) -> Any:
-    return sliding_window_view(x, tuple(shape), axis=(2, 3))[:, :, ::stride, ::stride]
+    return sliding_window_view(x, tuple(shape), axis=_spatial_axes(x))[_every(stride, x)]
 
 
-def conv2d(x: Any, weight: Any, padding: int = 0) -> Any:
-    padded = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
-    return np.einsum("ncyxij,ocij->noyx", _windows(padded, weight.shape[2:]), weight)
+def convolution(x: Any, weight: Any, padding: int = 0) -> Any:
+    padded = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * (x.ndim - 2))
+    taps = "ijk"[: x.ndim - 2]
+    return np.einsum(f"nc...{taps},oc{taps}->no...", _windows(padded, weight.shape[2:]), weight)
 
 
 def depthwise_conv2d(x: Any, weight: Any) -> Any:
     return np.einsum("ncyxij,cij->ncyx", _windows(x, weight.shape[2:]), weight[:, 0])
 
 
-def conv2d_transpose(x: Any, weight: Any, stride: int) -> Any:
+def transposed_convolution(x: Any, weight: Any, stride: int) -> Any:
     """A full convolution of x with zeros put between its pixels."""
     spread = np.zeros((*x.shape[:2], *(stride * (n - 1) + 1 for n in x.shape[2:])))
-    spread[:, :, ::stride, ::stride] = x
-    return conv2d(spread, weight.swapaxes(0, 1)[:, :, ::-1, ::-1], weight.shape[2] - 1)
+    spread[_every(stride, x)] = x
+    return convolution(
+        spread, np.flip(weight.swapaxes(0, 1), _spatial_axes(x)), weight.shape[2] - 1
+    )
 
 
 def winograd_weights(weight: Any, tile_size: int) -> Any:
@@ -38,7 +50,22 @@ def winograd_weights(weight: Any, tile_size: int) -> Any:
 
 
 def pool(reduce: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, kernel_size, stride: reduce(_windows(x, [kernel_size] * 2, stride), (4, 5))
+    def pooled(x: Any, kernel_size: int, stride: int) -> Any:
+        windows = _windows(x, [kernel_size] * (x.ndim - 2), stride)
+        return reduce(windows, tuple(range(x.ndim, windows.ndim)))
+
+    return pooled
+
+
+def adaptive_pool(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    def pooled(x: Any, output_size: int) -> Any:
+        for axis in _spatial_axes(x):
+            edges = np.arange(output_size + 1) * x.shape[axis] / output_size
+            bins = (range(math.floor(a), math.ceil(b)) for a, b in itertools.pairwise(edges))
+            x = np.stack([reduce(x.take(pixels, axis), axis) for pixels in bins], axis)
+        return x
+
+    return pooled
 
 
 def _tent(positions: Any, extent: int) -> Any:
@@ -47,11 +74,11 @@ def _tent(positions: Any, extent: int) -> Any:
 
 
 def resize(x: Any, size: Sequence[int]) -> Any:
-    rows, columns = (
-        _tent(np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1), old)
-        for new, old in zip(size, x.shape[2:], strict=True)
-    )
-    return rows @ x @ columns.T
+    for new, old in zip(size, x.shape[2:], strict=True):  # each moves to the end in its turn
+        x = np.tensordot(
+            x, _tent(np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1), old), (2, 1)
+        )
+    return x
 
 
 def grid_sample(x: Any, grid: Any) -> Any:

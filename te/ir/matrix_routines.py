@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-_NOISE_MARGIN = 3  # estimated errors, within which a pivot counts as zero
+_NOISE_MARGIN = 4  # estimated errors, within which a pivot counts as zero
+_ROUNDINGS_PER_ERROR = 12  # of a diagonal entry, which Cholesky's terms all lessen and never cancel
 _DOUBT = {"float32": 2.0**-6, "float64": 2.0**-20}  # a pivot below this share of them is examined
 
 
@@ -26,7 +27,8 @@ def _sensitivity(triangle: Any) -> Any:
 def _is_noise(left: Any, right: Any, k: int) -> bool:
     """Whether rounding alone could have made pivot k of `left @ right.T`, two lower triangles."""
     rows, columns = (_sensitivity(t[: k + 1, : k + 1].astype("float64")) for t in (left, right))
-    return bool(_NOISE_MARGIN * np.finfo(left.dtype).eps * np.sqrt(rows @ columns) >= 1)
+    variance = rows @ columns * (1 + k / _ROUNDINGS_PER_ERROR if left is right else 1)
+    return bool(_NOISE_MARGIN * np.finfo(left.dtype).eps * np.sqrt(variance) >= 1)
 
 
 def cholesky(a: Any, n: int) -> tuple[Any, ...]:
