@@ -18,7 +18,6 @@ from perf_reports.cases import Case, Input, Status, Traced
 from perf_reports.common.errors import UsageError, one_line
 from perf_reports.common.operator_arguments import add_operator_arguments, operator_from
 from perf_reports.support.checking import check_case, describe_inputs
-from perf_reports.support.rows import cost_text
 from te.ir.sizes import shape_value
 
 # Past these, a check would take minutes or gigabytes.
@@ -72,12 +71,12 @@ def _show(title: str, text: str) -> None:
 
 def _derivation(case: Case, derived: Pullback) -> dict[str, str]:
     forward = lowering.estimate_performance(derived.outputs, case.sizes)
-    costs = [f"forward   {cost_text(forward.as_tuple(), not forward.exact)}"]
+    costs = [f"forward   {_counts(forward)}"]
     gradient = "There is none, since no input is a float."
     if derived.gradients:
         backward = lowering.estimate_performance(derived.gradients, case.sizes)
         ratio = backward.ratio_to(forward)
-        costs.append(f"gradient  {cost_text(backward.as_tuple(), not backward.exact)}")
+        costs.append(f"gradient  {_counts(backward)}")
         costs.append(
             f"ratio     {ratio:.2f}" if isinstance(ratio, int | float) else f"ratio     {ratio}"
         )
@@ -87,6 +86,10 @@ def _derivation(case: Case, derived: Pullback) -> dict[str, str]:
         f"Gradient, for a head {', '.join(head.name for head in derived.heads)}": gradient,
         "Cost (iterations, multiplications, memory)": "\n".join(costs),
     }
+
+
+def _counts(cost: "lowering.PerformanceEstimate") -> str:
+    return f"{'' if cost.exact else '<= '}{cost.as_tuple()}"
 
 
 def _is_too_large(traced: Traced, results: list[te.Tensor]) -> bool:

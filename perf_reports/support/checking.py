@@ -68,7 +68,8 @@ def _measure(case: Case, row: Row) -> None:
     """Fill in `row` step by step, so that a failure keeps what was found before it."""
     traced, rng = case.trace(), np.random.default_rng(0)
     inputs, outputs, varied, ranges, sizes = traced
-    row.inputs = describe_inputs(case, traced)
+    at_sizes = ", ".join(f"{name}={value}" for name, value in sizes.items())
+    row.inputs = describe_inputs(case, traced) + (at_sizes and f", at {at_sizes}")
     derived = Pullback.of(outputs, varied)
     _record_costs(derived, sizes, row)
 
@@ -106,6 +107,7 @@ def _measure(case: Case, row: Row) -> None:
 def _record_costs(derived: Pullback, sizes: dict[str, int], row: Row) -> None:
     forward = lowering.estimate_performance(derived.outputs, sizes)
     row.forward_cost, row.costs_are_bounds = tuple(map(int, forward)), not forward.exact
+    row.forward = te.pretty(derived.outputs)
     if derived.gradients:
         backward = lowering.estimate_performance(derived.gradients, sizes)
         row.gradient_cost = tuple(map(int, backward))

@@ -5,18 +5,12 @@ from dataclasses import dataclass, replace
 from perf_reports.cases import Case, Status
 
 LEGEND = {
-    Status.SUPPORTED: "Values and gradients are right, and the cost is within any budget.",
-    Status.EASY_TO_ADD: "Not implemented yet.",
-    Status.NEEDS_THOUGHT: "Right, but over its cost budget.",
+    Status.SUPPORTED: "Values and gradients are right, and within any budget of cost.",
+    Status.EASY_TO_ADD: "The operator raises NotImplementedError.",
+    Status.NEEDS_THOUGHT: "Values and gradients are right, but the gradient is over its budget.",
     Status.UNABLE_TO_CHECK: "The outputs are NaN on these inputs, or the reference failed.",
     Status.NEEDS_DEBUGGING: "A wrong value or gradient, an exception, a crash or a hang.",
 }
-
-
-def cost_text(counts: tuple[object, ...] | None, is_bound: bool) -> str:
-    if counts is None:
-        return ""
-    return f"<= {counts}" if is_bound else str(counts)
 
 
 @dataclass
@@ -36,6 +30,7 @@ class Row:
     gradient_cost: tuple[int, ...] | None = None
     cost_ratio: float | None = None
     costs_are_bounds: bool = False
+    forward: str = ""
     gradient: str = ""
     log: str = ""
     seconds: float = 0.0

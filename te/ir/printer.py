@@ -135,6 +135,8 @@ class Printer:
                 return self.symbol(symbol + " " * logical) + self(args[0], level), level
             if op in ("lt", "le"):
                 symbol, args = _as_written(symbol, args)
+            if op == "add" and _is_negated(args[1]) and (right := self(args[1], 10))[0] == "-":
+                return f"{self(args[0], level)} - {right[1:]}", level
             left = level + (level == PRECEDENCE["lt"])
             return f"{self(args[0], left)} {self.symbol(symbol)} {self(args[1], level + 1)}", level
         name = node.dtype if op == "cast" else f"p{node.data}" if op == "parameter" else op
@@ -168,6 +170,13 @@ class Printer:
         loops = self.loops(() if implied else write.axes[shown_axes:], write.guard)
         value = self(write.value, 1 if loops else _BRANCH)
         return f"{target} {_ASSIGNMENTS[write.combine]} {value}{'  ' if loops else ''}{loops}"
+
+
+def _is_negated(term: Node) -> bool:
+    """Whether the first of its factors has a minus sign."""
+    while term.op in ("mul", "mulz", "div"):
+        term = term.args[0]
+    return term.op == "neg" or (term.op == "const" and term.data < 0)
 
 
 def _as_power(product: Node) -> tuple[Node, str] | None:

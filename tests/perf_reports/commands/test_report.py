@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -39,7 +41,7 @@ def faulty(tmp_path_factory):
     [
         ("before", "supported", "^$"),
         ("wrong gradient", "needs_debugging", r"by x\[\d, \d\] is .*finite differences give"),
-        ("wrong forward", "needs_debugging", r"mul\[\d, \d\] is .*the reference gives"),
+        ("wrong forward", "needs_debugging", r"double\[\d, \d\] is .*the reference gives"),
         ("wrong shape", "needs_debugging", r"\[\(3, 4\)\], but the reference gives \[\(4, 3\)\]"),
         ("segfault", "needs_debugging", "killed by signal 11"),
         ("exits", "needs_debugging", "exited with status 0"),
@@ -99,6 +101,34 @@ def test_names_stay_text(faulty):
     assert "| &lt;b&gt;\\|x | supported |" in markdown
     assert "## Faults \\| \\*all\\*" in markdown
     assert not any("<" in line for line in markdown.splitlines() if not line.startswith("    "))
+
+
+def test_costs_have_named_columns_beside_their_shapes(faulty):
+    lines = (faulty / "support.md").read_text().splitlines()
+    headings, row = (
+        [cell.strip() for cell in next(x for x in lines if x.startswith(start)).split("|")]
+        for start in ("| Operator", "| before")
+    )
+    cells = dict(zip(headings, row, strict=True))
+    named = ("Shapes", "Iterations", "Multiplications", "Memory", "Ratio")
+    assert [cells[name] for name in named] == ["x: 3x4", "12", "12", "12", "1.00"]
+    assert all(any(line.startswith(f"| {name} | ") for line in lines) for name in named[1:])
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("chromium"), reason="There is no Chromium.")
+def test_a_click_on_a_heading_sorts_the_rows(faulty, tmp_path):
+    click = "<script>document.querySelectorAll('.heads button')[3].click()</script>"
+    (tmp_path / "page.html").write_text((faulty / "support.html").read_text() + click)
+    command = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]
+    command += [f"--user-data-dir={tmp_path}", "--dump-dom", (tmp_path / "page.html").as_uri()]
+    page = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    rows = re.findall(r"<summary>.*?</summary>", page, re.DOTALL)
+    errors = [re.findall(r'class="figure" data-order="(.*?)"', row)[1] for row in rows]
+    known = [float(error) for error in errors if error]
+    assert len(set(known)) > 1
+    assert known == sorted(known, reverse=True)
+    assert errors[len(known) :] == [""] * (len(rows) - len(known))
 
 
 def test_the_example_passes_with_its_known_failure(tegrad):
