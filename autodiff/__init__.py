@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import autodiff.implicit  # noqa: F401 (it gives fixed points their gradient)
 from autodiff.forward import jvp
 from autodiff.reverse import differentiate
 from te.lazy import on_first_use

@@ -9,7 +9,7 @@ gather; only scatters into a recurrence's own tensors have to happen in step wit
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from autodiff.accumulate import Accumulator, before
@@ -26,12 +26,13 @@ from te.core.nodes import FALSE, TRUE, Node, const, load, next_serial, reads_dat
 from te.core.primitives import cast
 from te.index.domains import estimated_points, is_nonempty
 from te.index.simplify import is_tangled, simplify
-from te.ir.graph import attach, stages_of, tensors_of, writers_of, writes_to
+from te.ir.graph import attach, stages_of, tensors_of, without_writes, writers_of, writes_to
 from te.ir.rules import GradientRule
 from te.ir.stages import Clock, Nest, Stage, Write, axes_for
 from te.ir.tensor import Tensor
 from te.transforms.canonicalise import canonicalise_nest
 from te.transforms.heuristics import estimated_size
+from te.transforms.index_form import index_form
 from te.transforms.inline import element, has_reduction
 from te.transforms.materialise import MAX_VIEW_ELEMENTS_PER_READ
 from te.transforms.views import view_definition
@@ -47,13 +48,16 @@ class Adjoints:
         outputs: Sequence[Tensor],
         inputs: Sequence[Tensor],
         overrides: Mapping[Tensor, GradientRule],
+        boundary: Collection[Tensor] = (),
     ) -> None:
+        """The tensors of `boundary` count as placeholders, which gives partial derivatives."""
         roots = [*outputs, *(dep for rule in overrides.values() for dep in rule.deps)]
         self._rules = {t: t.rule for t in tensors_of(roots, rules=True) if t.rule} | dict(overrides)
+        self._rules = {t: rule for t, rule in self._rules.items() if t not in boundary}
         self._outputs, self._inputs = dict.fromkeys(outputs), set(inputs)
         self._overrides = overrides
-        self.skipped: set[Tensor] = set()  # views whose adjoints lack what passed straight through
-        self._stages = stages_of(roots, rules=True)
+        self.skipped: set[Tensor] = set()  # those whose adjoints must be derived again
+        self._stages = without_writes(stages_of(roots, rules=True), boundary)
         self._writers = writers_of(self._stages)
         self._live = live_tensors(self._stages, outputs, inputs, self._rules)
         self._totals: dict[Tensor, Accumulator] = {}
@@ -80,6 +84,7 @@ class Adjoints:
         if stages := [stage for group in needed for stage in group]:
             counter = _PathCounts([*self._outputs], (), self._overrides)
             counter._stages, counter._live = stages, self._live.intersection(writers_of(stages))
+            counter._writers = self._writers
             for output, head in seeds:
                 counter._start(output, head if one_hot else None, one_hot)
             counter._reverse_all()
@@ -95,11 +100,16 @@ class Adjoints:
 
         The zeros of a `one_hot` head stand for outputs that are not looked at.
         """
+        movable = self._live.difference(self._outputs, self._inputs, self._rules)
+        movable.difference_update(*(rule.deps for rule in self._rules.values()))
+        self._stages, self.skipped = index_form(self._stages, movable)
+        self._writers = writers_of(self._stages)
         self._count_paths(seeds, one_hot)
         for output, head in seeds:
             self._start(output, head, one_hot)
         self._reverse_all()
-        return {tensor: total.tensor for tensor, total in (self._totals | self._outside).items()}
+        found = {tensor: total.tensor for tensor, total in (self._totals | self._outside).items()}
+        return {t: t for t in sorted(self.skipped, key=lambda t: t.serial)} | found
 
     def _reverse_all(self) -> None:
         for clocks, block in itertools.groupby(self._stages[::-1], lambda s: s.clocks[:1]):
@@ -193,8 +203,10 @@ class Adjoints:
         """The definition of an element of a view, if the view's adjoint would be mostly zeros."""
         tensor = read.data
         sparse = estimated_size(tensor) > MAX_VIEW_ELEMENTS_PER_READ * estimated_points(term.axes)
-        plain = tensor not in self._inputs and tensor not in self._rules
-        if not sparse or not plain or is_tangled(read) or (view := view_definition(tensor)) is None:
+        plain = tensor in self._writers and tensor not in self._inputs and tensor not in self._rules
+        if not sparse or not plain or is_tangled(read):
+            return None
+        if (view := view_definition(tensor, self._writers.get(tensor, ()))) is None:
             return None
         self.skipped.add(tensor)
         return simplify(element(view, read.args))

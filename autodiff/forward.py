@@ -9,6 +9,7 @@ from autodiff.linearity import nonlinear_heads
 from autodiff.reverse import float_inputs, one_output, pullback
 from te.core import dtypes
 from te.ir.graph import placeholders_of, tensors_of
+from te.ir.rules import UserRule, innermost_rule
 from te.ir.tensor import Tensor, as_tensors
 
 
@@ -18,7 +19,8 @@ def pushforward(
     """The tangent of each output. That of an integer or boolean output is a float32 zero."""
     heads = [t.like(dtype=t.dtype if dtypes.is_float(t.dtype) else "float32") for t in outputs]
     gradients = pullback(outputs, inputs, heads)
-    if any(tensor.rule for tensor in tensors_of(outputs)):
+    rules = (innermost_rule(tensor.rule) for tensor in tensors_of(outputs, rules=True))
+    if any(isinstance(rule, UserRule) for rule in rules):
         _refuse(nonlinear_heads(gradients, heads))
     results = pullback(gradients, heads, tangents)
     _refuse([*set(heads).intersection(placeholders_of(results))])

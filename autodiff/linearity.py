@@ -13,6 +13,7 @@ from te.core.nodes import Node, const, is_const, rewrite, walk, with_args
 from te.core.primitives import rebuild
 from te.core.reductions import Reduction
 from te.ir.graph import stages_of, tensors_of
+from te.ir.rules import ImplicitRule, innermost_rule
 from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
 
@@ -71,7 +72,12 @@ class _Analysis:
     def _update(self, stage: Stage) -> bool:
         before = [self.tensors[tensor] for tensor in stage.outputs]
         forms = self._forms(stage.nodes(), {})
-        if isinstance(stage, Nest):
+        rule = stage.outputs[0].rule
+        if rule and isinstance(innermost_rule(rule), ImplicitRule):
+            # An adjoint is linear in its head, though the steps that found it are not.
+            is_linear = any(_Form.LINEAR in self.tensors.get(dep, _Form.ZERO) for dep in rule.deps)
+            self.tensors[stage.outputs[0]] = _Form.LINEAR if is_linear else _Form.CONSTANT
+        elif isinstance(stage, Nest):
             for write in stage.writes:
                 self.tensors[write.tensor] |= self._written(write, forms)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from autodiff.adjoints import Adjoints
@@ -15,6 +15,7 @@ from te.core.primitives import apply, cast, conjoin, where
 from te.frontend.custom_gradient import user_rule
 from te.ir.graph import attach, checks_of, require_standalone
 from te.ir.rules import GradientRule
+from te.ir.scope import PREFIX
 from te.ir.stages import assign
 from te.ir.tensor import Tensor, as_tensors
 from te.transforms.batching import add_axis
@@ -44,11 +45,12 @@ class _Derivation(Mapping[Tensor, Tensor]):
         overrides: Mapping[Tensor, GradientRule],
         prefix: Sequence[Node] = (),
         one_hot: bool = False,
+        boundary: Collection[Tensor] = frozenset(),
     ) -> None:
         require_standalone([*outputs, *inputs, *overrides])
         self._start, self._inputs, self._prefix = next_serial(), set(inputs), prefix
         self._checks = tuple(checks_of(outputs))
-        builder = Adjoints(outputs, [t for x in inputs for t in _with_twin(x)], overrides)
+        builder = Adjoints(outputs, [t for x in inputs for t in _with_twin(x)], overrides, boundary)
         self._raw = builder.run(list(zip(outputs, heads(), strict=True)), one_hot)
         self._skipped = builder.skipped
         self._again = functools.partial(
@@ -123,10 +125,18 @@ def one_output(output: Tensor) -> Tensor:
 
 
 def pullback(
-    outputs: Sequence[Tensor], inputs: Sequence[Tensor], heads: Sequence[Tensor]
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    heads: Sequence[Tensor],
+    boundary: Collection[Tensor] = (),
 ) -> list[Tensor]:
-    """The gradients of several outputs together, each with a head of its own shape."""
-    derivation = _Derivation(outputs, list(dict.fromkeys(inputs)), lambda: heads, {})
+    """The gradients of several outputs together, each with a head of its own shape.
+
+    None flows on through the tensors of `boundary`.
+    """
+    derivation = _Derivation(
+        outputs, list(dict.fromkeys(inputs)), lambda: heads, {}, boundary=set(boundary)
+    )
     return [derivation[tensor] for tensor in inputs]
 
 
@@ -145,7 +155,7 @@ def differentiate(
     output, wanted = one_output(output), float_inputs(inputs)
     overrides = {t: user_rule(t, *pair) for t, pair in _overrides(override).items()}
     extents = output.extents if head is None else _prefix_of(head, output)
-    prefix = [variable("p", 0, extent, role="time") for extent in extents]
+    prefix = [variable("p", 0, extent, role=PREFIX) for extent in extents]
 
     def one_head() -> list[Tensor]:
         row = output.like("head", head.dtype if head is not None else output.dtype)

@@ -33,6 +33,7 @@ def simplify_gradient(
     ruled = [tensor for tensor in everything if tensor.rule]  # rules refer to tensors as they are
     kept = {t for t in everything if t.serial < newer_than and (t in inputs or not _repeats(t))}
     kept.update(tensors_of(ruled, rules=True))
+    kept.update(t for t in everything if any(c.settles for s in t.stages for c in s.clocks))
     stages, given = [], []
     for stage in stages_of(results):
         if kept.isdisjoint(stage.outputs):

@@ -9,17 +9,20 @@ What is left is a nest that writes to a `Fault`, so that other passes can treat 
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from te.core.nodes import FALSE, TRUE, ZERO, Node, loads, variable
 from te.core.primitives import apply, conjoin, conjuncts
+from te.core.reductions import reduce_over
 from te.index.domains import Domain, estimated_points, is_nonempty, tighten
 from te.index.polynomial import Poly
 from te.index.prover import nonempty, proves
 from te.index.simplify import in_range, normal, simplify
 from te.ir.graph import sizes_of
 from te.ir.interpreter import Interpreter, Points
+from te.ir.loops import Exit
 from te.ir.stages import Check, Nest, Stage, Write
 from te.ir.tensor import Tensor
 
@@ -37,14 +40,14 @@ class Fault(Tensor):
 
 
 def is_schedulable(stage: Stage) -> bool:
-    """A check keeps its plain loops, and fails at its first bad index."""
-    return not isinstance(stage.outputs[0], Fault)
+    """A check keeps its plain loops, and fails at its first bad index. So does an exit test."""
+    return not isinstance(stage.outputs[0], Fault | Exit)
 
 
 def runtime_checks(checks: Sequence[Check]) -> tuple[list[Check], list[Nest]]:
     """The checks that depend on the call, with their nests. Raises any error that is certain."""
     kept, nests = list[Check](), list[Nest]()
-    for check in checks:
+    for check in sorted(map(_as_one_point, checks), key=lambda c: c.target != Check.RUN_TIME_SIZE):
         domain = _at_ends(Domain(check.axes, check.guard, (check.index, check.extent, *check.axes)))
         if domain.guard is FALSE or _passes_at_build(check, domain):
             continue
@@ -65,6 +68,14 @@ def runtime_checks(checks: Sequence[Check]) -> tuple[list[Check], list[Nest]]:
         )
         kept.append(check)
     return kept, nests
+
+
+def _as_one_point(check: Check) -> Check:
+    """A run-time size grows at once to all that is needed."""
+    if check.target != Check.RUN_TIME_SIZE or not check.axes:
+        return check
+    most = reduce_over("max", check.axes, check.index, check.guard)
+    return replace(check, axes=(), guard=apply("le", ZERO, most), index=most)
 
 
 def _at_ends(domain: Domain) -> Domain:

@@ -71,6 +71,7 @@ def lower_for(
         tuple(sizes_of(stages, outputs)),
         tuple(checks),
         body,
+        tuple(sizes_of(stages, run_time=True)),
     )
 
 

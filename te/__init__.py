@@ -9,10 +9,10 @@ from te.frontend.define import compute as compute
 from te.frontend.define import placeholder as placeholder
 from te.frontend.define import scatter as scatter
 from te.frontend.define import var as var
+from te.frontend.fixed_point import fixed_point as fixed_point
 from te.frontend.functions import *  # noqa: F403
 from te.frontend.methods import attach_methods as _attach_methods
 from te.frontend.recurrence import iterate as iterate
-from te.frontend.recurrence import scan as scan
 from te.frontend.reducers import argmax as argmax
 from te.frontend.reducers import argmin as argmin
 from te.frontend.reducers import comm_reducer as comm_reducer
@@ -24,6 +24,8 @@ from te.frontend.reducers import min_value as min_value
 from te.frontend.reducers import prod as prod
 from te.frontend.reducers import reduce_axis as reduce_axis
 from te.frontend.reducers import sum as sum
+from te.frontend.scan import scan as scan
+from te.frontend.while_loops import while_loop as while_loop
 from te.ir.expr import Expr as Expr
 from te.ir.interpreter import evaluate as evaluate
 from te.ir.printer import pretty_tensors as _pretty_tensors

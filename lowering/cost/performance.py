@@ -12,7 +12,7 @@ from lowering.cost.timing.model import Prediction, predict
 from lowering.ir.loops import Program
 from lowering.runtime.host import thread_count
 from lowering.runtime.kernel import Kernel
-from te.ir.graph import sizes_of
+from te.ir.graph import sizes_of, tensors_of
 from te.ir.sizes import named_sizes, shape_value
 from te.ir.tensor import Tensor, as_tensors
 
@@ -53,7 +53,7 @@ def time_by_stage(
         )
     program = kernel.program if isinstance(kernel, Kernel) else kernel
     sizes = _sizes(param_values, program.tensors)
-    if missing := [name for name in program.sizes if name not in sizes]:
+    if missing := [name for name in (*program.sizes, *program.run_time_sizes) if name not in sizes]:
         raise ValueError(
             f"The time depends on {', '.join(missing)}. "
             f"Give a value, as in predict_time(kernel, {dict.fromkeys(missing, 1000)})."
@@ -68,6 +68,9 @@ def _sizes(param_values: Mapping[Any, int] | None, tensors: Sequence[Tensor]) ->
             f"param_values must map sizes to numbers, as in {{'n': 1000}}, but is {param_values!r}."
         )
     sizes = named_sizes(param_values)
+    if "steps" in sizes:  # it stands for those of every loop with an exit test
+        loops = sizes_of([], tensors_of(tensors), run_time=True)
+        sizes = dict.fromkeys(loops, sizes["steps"]) | sizes
     for tensor in tensors:
         if sizes.keys() >= set(sizes_of([], [tensor])):
             shape_value(tensor, sizes)  # refuses a negative extent, as a kernel would

@@ -20,7 +20,7 @@ from te.ir.stages import Check
 from te.ir.tensor import Tensor
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class TileLabel(Label):
     """Of a loop whose every step does the work of `width` steps of the original loop."""
 
@@ -58,13 +58,17 @@ def storage(tensor: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class For:
-    """Steps run on several threads where `parallel` holds, each with its own `scratch`."""
+    """Steps run on several threads where `parallel` holds, each with its own `scratch`.
+
+    With `goes_on`, the loop has no bound, and ends after the first step that leaves that false.
+    """
 
     axis: Node
     body: Body
     reverse: bool = False
     parallel: Node | None = None
     scratch: tuple[Tensor, ...] = ()
+    goes_on: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -186,6 +190,7 @@ class Program:
     sizes: tuple[str, ...]
     checks: tuple[Check, ...]
     body: Body
+    run_time_sizes: tuple[str, ...] = ()  # which start at 0, and which checks raise as needed
 
     def __repr__(self) -> str:
         from lowering.ir.printer import program_text
@@ -203,8 +208,8 @@ def descendants(body: Iterable[Statement]) -> Iterator[Statement]:
 def expressions(statement: Statement) -> list[Node]:
     """Those of the statement itself, without its body."""
     match statement:
-        case For(axis, parallel=parallel):
-            return [*axis.args, *([] if parallel is None else [parallel])]
+        case For(axis, parallel=parallel, goes_on=goes_on):
+            return [goes_on] if goes_on else [*axis.args, *filter(None, [parallel])]
         case If(node) | Let(node) | Declare(start=node):
             return [node]
         case Accumulate(_, values, guard):

@@ -57,6 +57,9 @@ class _LoopPrinter(Printer):
 
     def _statement(self, statement: Statement) -> list[str]:
         match statement:
+            case loops.For(axis, body, goes_on=Node() as goes_on):
+                lines = self._nested(f"for {self(axis)} from 0:", body)
+                return [*lines, f"    if not {self(goes_on)}: break"]
             case loops.For(axis, body, reverse, parallel, scratch):
                 own = tuple(loops.Allocate(tensor) for tensor in scratch)
                 outer, self.variables = self.variables, self.variables.copy()

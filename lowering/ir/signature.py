@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from lowering.ir.loops import For, Program, descendants
 from te.core import dtypes
-from te.core.nodes import TRUE, ZERO, Node, const, make, reads_data, size
+from te.core.nodes import TRUE, ZERO, Node, const, make, reads_data, size, walk
+from te.ir.graph import is_run_time_size
 from te.ir.stages import Check
 from te.ir.tensor import Tensor
 
@@ -86,7 +87,7 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, program: Program) -> Signature:
         conditions = [s.parallel for s in descendants(program.body) if isinstance(s, For)]
-        threaded = [TRUE if c.free or reads_data(c) else c for c in conditions if c is not None]
+        threaded = [c if _is_known_at_call(c) else TRUE for c in conditions if c is not None]
         return cls(
             _buffers(program.inputs),
             _buffers(program.constants),
@@ -108,6 +109,11 @@ class Signature(NamedTuple):
         return cls(
             inputs, constants, results, scratch, declared, messages, sizes, trimmed, threaded
         )
+
+
+def _is_known_at_call(node: Node) -> bool:
+    sizes = (part.data for part in walk([node]) if part.op == "size")
+    return not (node.free or reads_data(node) or any(map(is_run_time_size, sizes)))
 
 
 def _is_count(extent: Node) -> bool:

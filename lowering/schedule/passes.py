@@ -16,9 +16,10 @@ from lowering.schedule.precision.widen_accumulators import widen_accumulators
 from lowering.schedule.stages.fix_rounding import fix_rounding
 from lowering.schedule.stages.guard_scatters import guard_scatters
 from lowering.schedule.stages.inline import inline_cheap_stages, outline_long_reductions
-from lowering.schedule.stages.recurrences import fold_storage, fuse_into_recurrences
+from lowering.schedule.stages.recurrences import fuse_into_recurrences
 from lowering.schedule.stages.sibling_fusion import fuse_siblings
 from lowering.schedule.utils.loop_transforms import drop_unit_loops
+from te.ir import loops
 from te.ir.printer import listing
 from te.ir.stages import Nest, Stage
 from te.ir.verify import verify_stages
@@ -40,6 +41,16 @@ def normalise_loops(stages: Sequence[Stage], context: Context) -> list[Stage]:
     return [drop_unit_loops(s).map(renamer) if isinstance(s, Nest) else s for s in stages]
 
 
+def add_exit_tests(stages: Sequence[Stage], context: Context) -> list[Stage]:
+    return loops.add_exit_tests(stages)
+
+
+def fold_storage(stages: Sequence[Stage], context: Context) -> list[Stage]:
+    """Plain loops keep their histories, unless they have no bound."""
+    whole, optimise = set(context.results), context.target is not None
+    return loops.fold_storage(stages, whole, lambda loop: optimise or loop.clock.settles)
+
+
 def open_time_loops(stages: Sequence[Stage], context: Context) -> list[ScheduleNode]:
     return nest_time_loops(stages)
 
@@ -57,12 +68,13 @@ STAGE_PASSES = (
     fuse_into_recurrences,
     normalise_loops,
     fuse_siblings,
+    add_exit_tests,
     fold_storage,
 )
 TREE_PASSES = (fuse_and_tile, interchange_rows, widen_accumulators, schedule_nests)
 
 # With optimize=False.
-PLAIN_STAGE_PASSES = (fix_rounding, inline_views, guard_scatters)
+PLAIN_STAGE_PASSES = (fix_rounding, inline_views, guard_scatters, add_exit_tests, fold_storage)
 PLAIN_TREE_PASSES = (open_time_loops, widen_accumulators, keep_loops)
 
 

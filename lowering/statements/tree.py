@@ -6,7 +6,8 @@ from lowering.ir.loops import Body, Call, For, Repeat, StageBody, Statement, scr
 from lowering.ir.safe_loads import guard_loads
 from lowering.ir.schedule_tree import Loop, RepeatedNode, ScheduledNest, ScheduleNode
 from lowering.statements.builder import NestBuilder
-from te.core.nodes import Node
+from te.core.nodes import Node, load
+from te.ir.loops import Exit
 from te.ir.stages import RoutineCall
 from te.ir.tensor import Tensor
 
@@ -20,7 +21,7 @@ def statements(items: Iterable[ScheduleNode], fuse: bool, outer: tuple[Node, ...
             inner = statements(item.body, fuse, (*outer, item.axis))
             touched = tensors_in(inner) if item.scratch else {}
             scratch = tuple(tensor for tensor in item.scratch if tensor in touched)
-            made[item] = For(item.axis, inner, item.reverse, item.parallel, scratch)
+            made[item] = For(item.axis, inner, item.reverse, item.parallel, scratch, _goes_on(item))
         elif isinstance(item, RoutineCall):
             made[item] = _call(item)
         elif isinstance(item, RepeatedNode):
@@ -34,6 +35,11 @@ def statements(items: Iterable[ScheduleNode], fuse: bool, outer: tuple[Node, ...
             if writes := item.nest.map(guard_loads).writes:
                 made[item] = StageBody(item.comment, NestBuilder(writes, outer, fuse).statements())
     return tuple(made.values())
+
+
+def _goes_on(loop: Loop) -> Node | None:
+    outputs = (item.nest.outputs for item in loop.body if isinstance(item, ScheduledNest))
+    return next((load(t, ()) for tensors in outputs for t in tensors if isinstance(t, Exit)), None)
 
 
 def _repeat(original: Statement, used: list[Tensor], renamed: dict[Tensor, Tensor]) -> Repeat:

@@ -22,7 +22,7 @@ from te.core import dtypes
 next_serial = itertools.count().__next__
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Label:
     """The identity of a loop variable. It outlives changes to the variable's bounds."""
 

@@ -10,6 +10,7 @@ from te.frontend.define import compute, constant_tensor
 from te.frontend.local_tensors import LocalTensor, as_local
 from te.ir.expr import Expr, operate, refuse_foreign
 from te.ir.origins import named_as_assigned
+from te.ir.scope import is_open
 from te.ir.size_guards import matching_shapes
 from te.ir.tensor import Tensor
 
@@ -63,8 +64,8 @@ def on_any(function: Callable[..., Expr], *operands: Any, name: str) -> Any:
     refuse_foreign(operands, next((x for x in operands if isinstance(x, Tensor | Expr)), None))
     exprs = [node for x in operands if isinstance(x, Expr) for node in x.nodes]
     if any(tensor.ndim for tensor in tensors):
-        whole = any(isinstance(x, LocalTensor) and x.ndim for x in tensors) or not any(
-            var.data.role != "time" for node in exprs for var in node.free
+        whole = any(isinstance(x, LocalTensor) and x.ndim for x in tensors) or all(
+            is_open(var) for node in exprs for var in node.free
         )
     elif any(isinstance(x, LocalTensor) for x in tensors):
         whole = False

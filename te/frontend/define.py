@@ -14,8 +14,9 @@ from te.frontend.local_tensors import LocalTensor, borrowing, outer_indices
 from te.index.simplify import simplify
 from te.ir.accesses import Access, checks_for, reads_in
 from te.ir.expr import Expr, as_expr, as_guard, as_index, common_type, convert
-from te.ir.graph import attach
+from te.ir.graph import attach, is_run_time_size
 from te.ir.origins import name_or
+from te.ir.scope import is_open
 from te.ir.stages import Nest, Write, assign
 from te.ir.tensor import Tensor, default_axis_names
 from te.transforms.canonicalise import canonicalise_stage
@@ -29,6 +30,8 @@ def var(name: str = "n", dtype: Any = "int64") -> Expr:
         raise TypeError(f"A size needs a name, such as te.var('n'), but got {name!r}.")
     if dtypes.as_dtype(dtype) not in dtypes.INTEGERS:
         raise TypeError(f"The size {name} is an integer. For a run-time float, use a placeholder.")
+    if is_run_time_size(name):
+        raise ValueError(f"The name {name!r} is kept for the steps of a loop. Choose another.")
     return Expr(size(name))
 
 
@@ -125,7 +128,7 @@ def check_scope(name: str, roots: Sequence[Node], axes: Sequence[Node]) -> None:
                 else f"Reduce over it, as in te.sum(expr, axis={stray})."
             )
             raise ValueError(f"{name} uses the reduce axis {stray} outside its reduction. {cure}")
-        if stray.data.role != "time":
+        if not is_open(stray):
             raise ValueError(
                 f"{name} uses {stray}, an index of another tensor. "
                 f"Give {name} an axis of its own for it."

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from te.core.nodes import Node, in_order, substitute
 from te.ir.expr import Expr
+from te.ir.scope import is_open
 from te.ir.tensor import Tensor
 
 _borrowed: ContextVar[set[Node] | None] = ContextVar("borrowed indices", default=None)
@@ -23,7 +24,7 @@ _borrowed: ContextVar[set[Node] | None] = ContextVar("borrowed indices", default
 def outer_indices(expr: Expr, own: Iterable[Node] = ()) -> set[Node]:
     """The step of a loop is not among them, since whole tensors may depend on that."""
     free = {var for node in expr.nodes for var in node.free}
-    return {var for var in free.difference(own) if var.data.role != "time"}
+    return {var for var in free.difference(own) if not is_open(var)}
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 y[t] = y[t - 1] + x[t]      becomes      total[t]: float64 = total[t - 1] + x[t];  y[t] = total[t]
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from te.core.dtypes import is_narrow_float
@@ -16,13 +17,16 @@ from te.ir.tensor import Tensor
 _LINEAR_OPS = ("add", "sub", "neg", "select")
 
 
-def carried_wide(write: Write, clock: Clock, expand: Callable[[Node], Node]) -> list[Write]:
+def carried_wide(
+    write: Write, clocks: Sequence[Clock], expand: Callable[[Node], Node]
+) -> list[Write]:
     """The writes to use for one state of a recurrence.
 
     `expand` gives the value of the write in terms of the state's own earlier steps.
     """
-    state, steps = write.tensor, clock.axis.args[1]
-    is_long = steps.op != "const" or steps.data > MAX_FLOAT32_SUM_STEPS
+    state, steps = write.tensor, [clock.axis.args[1] for clock in clocks]
+    is_fixed = all(count.op == "const" for count in steps)
+    is_long = not is_fixed or math.prod(count.data for count in steps) > MAX_FLOAT32_SUM_STEPS
     if not is_narrow_float(state.dtype) and not (state.dtype == "float32" and is_long):
         return [write]
     total = state.like(f"{state.name}_total", "float64" if is_long else "float32")

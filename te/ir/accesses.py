@@ -100,13 +100,13 @@ def checks_for(name: str, accesses: Sequence[Access]) -> tuple[Check, ...]:
             if key not in checks and guard is not FALSE and not within(index, extent, facts):
                 what, site = (
                     f"{name} {access.verb} {access.about(dimension)}",
-                    f"{name} is defined at {_call_site()}",
+                    f"{name} is defined at {call_site()}",
                 )
                 checks[key] = Check(*key, what, access.tensor.name, dimension, site)
     return tuple(checks.values())
 
 
-def _call_site() -> str:
+def call_site() -> str:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "te":
         frame = frame.f_back

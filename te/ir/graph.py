@@ -6,16 +6,19 @@ tensors that they write, which makes those tensors usable on their own.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from te.core.graphs import reachable
 from te.core.nodes import Node, loads, next_serial, walk
+from te.ir.scope import is_open
 from te.ir.stages import Check, Clock, Nest, Stage, Statement, Write
 
 if TYPE_CHECKING:
     from te.ir.tensor import Tensor
+
+RUN_TIME_SIZE_PREFIX = "steps@"
 
 
 def attach(stages: Iterable[Stage]) -> list[Stage]:
@@ -41,7 +44,7 @@ def attach_in_order(stages: Iterable[Stage]) -> list[Stage]:
     for stage in stages:
         for clock in stage.clocks:
             if clock not in clocks:
-                clocks[clock] = Clock(clock.axis, clock.reverse)
+                clocks[clock] = clock.renewed()
         attached += attach([replace(stage, clocks=tuple(clocks[clock] for clock in stage.clocks))])
     return attached
 
@@ -89,6 +92,11 @@ def prune(stages: Sequence[Stage], outputs: Iterable[Tensor]) -> list[Stage]:
     return _only_writing(stages, set(live))
 
 
+def without_writes(stages: list[Stage], given: Collection[Tensor]) -> list[Stage]:
+    written = {tensor for stage in stages for tensor in stage.outputs} if given else set()
+    return _only_writing(stages, written.difference(given)) if given else stages
+
+
 def _only_writing(stages: Sequence[Stage], live: set[Tensor]) -> list[Stage]:
     kept: list[Stage] = []
     for stage in stages:
@@ -132,12 +140,12 @@ def require_standalone(tensors: Sequence[Tensor]) -> None:
     def is_loose(stage: Stage) -> bool:
         loops = [w.axes for w in stage.writes] if isinstance(stage, Nest) else [stage.axes]
         free = {var for node in stage.nodes() for var in node.free}
-        return any(var.data.role != "time" for var in free.difference(stage.time_axes, *loops))
+        return not all(map(is_open, free.difference(stage.time_axes, *loops)))
 
     if any(map(is_loose, stages_of(tensors))):
         tensor = next(t for t in tensors if any(map(is_loose, stages_of([t]))))
         raise ValueError(
-            f"{tensor.name} depends on a value from one step of te.iterate, so it cannot be used "
+            f"{tensor.name} depends on a value from one step of a loop, so it cannot be used "
             "outside that body. Return the value as one more state, and use its history."
         )
 
@@ -146,10 +154,18 @@ def placeholders_of(outputs: Iterable[Tensor]) -> list[Tensor]:
     return sorted((t for t in tensors_of(outputs) if t.is_placeholder), key=lambda t: t.serial)
 
 
-def sizes_of(statements: Iterable[Statement], tensors: Iterable[Tensor] = ()) -> list[str]:
-    """The names of the sizes that the statements and tensors mention, sorted."""
+def is_run_time_size(name: str) -> bool:
+    """Whether it counts the steps of a loop with an exit test. A kernel finds it as it runs."""
+    return name.startswith(RUN_TIME_SIZE_PREFIX)
+
+
+def sizes_of(
+    statements: Iterable[Statement], tensors: Iterable[Tensor] = (), run_time: bool = False
+) -> list[str]:
+    """The sorted names of the sizes mentioned: those of the call, or the `run_time` ones."""
     roots: list[Node] = [extent for tensor in tensors for extent in tensor.extents]
     for statement in statements:
         roots += [*statement.time_axes, *statement.nodes()]
         roots += [n for tensor in statement.reads + statement.outputs for n in tensor.extents]
-    return sorted({node.data for node in walk(roots) if node.op == "size"})
+    names = {node.data for node in walk(roots) if node.op == "size"}
+    return sorted(name for name in names if is_run_time_size(name) == run_time)

@@ -17,6 +17,7 @@ from te.core.nodes import TRUE, Node, in_order, walk
 from te.core.primitives import PRIMITIVES
 from te.core.reductions import COMBINE_WITH, Reduction, parameter
 from te.ir.graph import checks_of, require_standalone, sizes_of, stages_of, tensors_of
+from te.ir.loops import Loop, add_exit_tests, flattened, fold_storage, structured
 from te.ir.sizes import named_sizes, shape_value, size_value, solve_sizes
 from te.ir.stages import Check, RoutineCall, Stage, Write
 from te.ir.tensor import Tensor, as_tensors
@@ -72,7 +73,7 @@ class Interpreter:
         if node.op == "const":
             return np.array(node.data, node.dtype)
         if node.op == "size":
-            return self.sizes[node.data]
+            return size_value(node, self.sizes)
         if node.op == "cast":
             return args[0]
         if node.op == "load":
@@ -110,21 +111,24 @@ class Interpreter:
                 total[rows] = result
         return totals[parts.fold.component]
 
-    def run(self, stages: Sequence[Stage], now: Points, depth: int = 0) -> None:
-        for clocks, group in itertools.groupby(stages, lambda s: s.clocks[depth : depth + 1]):
-            body = list(group)
-            if clocks:
-                steps = range(size_value(clocks[0].axis.args[1], self.sizes))
-                for step in reversed(steps) if clocks[0].reverse else steps:
-                    moment = Points(1, {**now.values, clocks[0].axis: np.array([step])})
-                    self.run(body, moment, depth + 1)
-                continue
-            for stage in body:
-                if isinstance(stage, RoutineCall):
-                    self._call(stage, now)
-                else:
-                    for write in stage.writes:
-                        self._write(write, now)
+    def run(self, items: Sequence[Stage | Loop], now: Points) -> None:
+        for item in items:
+            if isinstance(item, Loop):
+                self._loop(item, now)
+            elif isinstance(item, RoutineCall):
+                self._call(item, now)
+            else:
+                for write in item.writes:
+                    self._write(write, now)
+
+    def _loop(self, loop: Loop, now: Points) -> None:
+        count, goes_on = size_value(loop.time.args[1], self.sizes), loop.exit
+        steps = reversed(range(count)) if loop.clock.reverse else range(count)
+        for step in steps if goes_on is None else itertools.count():
+            moment = Points(1, {**now.values, loop.time: np.array([step])})
+            self.run(loop.body, moment)
+            if goes_on is not None and not self.array(goes_on):
+                return
 
     def _write(self, write: Write, now: Points) -> None:
         points, _ = self.expand(write.axes, write.guard, now)
@@ -153,6 +157,11 @@ class Interpreter:
             for target, result in zip(call.results, results, strict=True):
                 block(target)[...] = result
 
+    def needed_size(self, check: Check) -> int:
+        """For a check on a run-time size."""
+        points, _ = self.expand(check.axes, check.guard, Points(1, {}))
+        return int(self.evaluate([check.index], points)[0].max(initial=-1)) + 1
+
     def check(self, check: Check) -> None:
         points, _ = self.expand(check.axes, check.guard, Points(1, {}))
         index, extent = self.evaluate([check.index, check.extent], points)
@@ -168,6 +177,25 @@ def _combined(start: Array, at: tuple[Array, ...], values: Array, kind: str) -> 
     total = start.astype("float64" if dtypes.is_float(start.dtype.name) else start.dtype)
     PRIMITIVES[COMBINE_WITH[kind]].numpy.at(total, at, values)  # type: ignore[attr-defined]
     return total.astype(start.dtype)
+
+
+def _run(
+    stages: list[Stage], checks: list[Check], arrays: Mapping[Tensor, Array], sizes: dict[str, int]
+) -> Interpreter:
+    """Run again until each run-time size is large enough."""
+    items = structured(fold_storage(add_exit_tests(stages), (), lambda loop: loop.clock.settles))
+    counted = (clock.axis for stage in stages for clock in stage.clocks if not clock.settles)
+    outside = [stage for stage in flattened(items) if not stage.clocks]
+    used = {*sizes_of(outside, run_time=True), *(n.data for n in walk(counted) if n.op == "size")}
+    while True:
+        interpreter, before = Interpreter(arrays, dict(sizes)), dict(sizes)
+        interpreter.run(items, Points(1, {}))
+        for check in (check for check in checks if check.target == Check.RUN_TIME_SIZE):
+            name = check.extent.data
+            sizes[name] = max(sizes.get(name, 0), interpreter.needed_size(check))
+        if all(sizes.get(name, 0) == before.get(name, 0) for name in used):
+            interpreter.sizes = sizes
+            return interpreter
 
 
 def evaluate(
@@ -193,9 +221,8 @@ def evaluate(
     known = solve_sizes(shapes, named_sizes(sizes), sizes_of(stages, wanted))
     for tensor in wanted:
         shape_value(tensor, known)
-    interpreter = Interpreter(arrays, known)
     with np.errstate(all="ignore"):
-        interpreter.run(stages, Points(1, {}))
+        interpreter = _run(stages, checks, arrays, known)
         for check in checks:
             if set(sizes_of([check])) <= known.keys():
                 interpreter.check(check)

@@ -237,6 +237,7 @@ def listing(stages: Sequence[Stage], tensors: TensorNames | None = None) -> list
         for depth in range(len(common_prefix([running, stage.clocks])), len(stage.clocks)):
             clock = stage.clocks[depth]
             order = "last to first" if clock.reverse else "first to last"
+            order = "until no state changes" if clock.settles else order
             loop = Printer([clock.axis], names).loops([clock.axis]).strip()
             lines.append(f"{'    ' * depth}{loop}, {order}:")
         running = stage.clocks

@@ -1,10 +1,10 @@
-"""Gradient rules that users attach to tensors."""
+"""Gradient rules that users and loops attach to tensors."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from te.core.nodes import Node
 from te.ir.stages import Clock
@@ -49,6 +49,45 @@ class UserRule(GradientRule):
                     f"which has shape {dep.shape}."
                 )
         return adjoints
+
+
+@dataclass(eq=False)
+class TwinRule(GradientRule):
+    """The gradient is that of the one dependency, which has the same value."""
+
+    deps: tuple[Tensor, ...]
+
+    def pull(self, tensor: Tensor, head: Tensor, clocks: tuple[Clock, ...]) -> list[Tensor | None]:
+        return [head]
+
+
+@dataclass(eq=False)
+class ImplicitRule(GradientRule):
+    """The tensor holds `states` that equal their `images`, which are made from them and `deps`.
+
+    The other fields say how to solve for the adjoint. autodiff sets `differentiator`.
+    """
+
+    deps: tuple[Tensor, ...]
+    states: tuple[Tensor, ...]
+    images: tuple[Tensor, ...]
+    tolerance: float
+    max_steps: Node
+    message: str
+    site: str
+    size: str
+
+    differentiator: ClassVar[Callable[[ImplicitRule, Tensor], list[Tensor | None]]]
+
+    def pull(self, tensor: Tensor, head: Tensor, clocks: tuple[Clock, ...]) -> list[Tensor | None]:
+        return ImplicitRule.differentiator(self, head)
+
+
+def innermost_rule(rule: GradientRule | None) -> GradientRule | None:
+    """`rule`, as it was before any batching."""
+    while isinstance(rule, BatchedRule):
+        rule = rule.rule
+    return rule
 
 
 @dataclass(eq=False)

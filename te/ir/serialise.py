@@ -23,11 +23,11 @@ from te.core.nodes import Label, Node, make, next_serial, walk
 from te.core.reductions import Combiner, Fold
 from te.ir.graph import needed_by
 from te.ir.routines import ROUTINES
-from te.ir.rules import BatchedRule, GradientRule, UserRule
+from te.ir.rules import BatchedRule, GradientRule, ImplicitRule, TwinRule, UserRule, innermost_rule
 from te.ir.stages import Check, Clock, Nest, RoutineCall, Stage, Write
 from te.ir.tensor import Tensor
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks only some fields, which have defaults
 Tables = dict[str, Any]
 
 
@@ -44,10 +44,10 @@ class LostRule(GradientRule):
 
 
 def require_format(found: Any, expected: int, what: str) -> None:
-    if found != expected:
+    if found not in range(1, expected + 1):
         raise ValueError(
-            f"This {what} was stored in format {found}, but this version of tegrad reads format "
-            f"{expected}. Load it with the version that stored it, or define it again."
+            f"This {what} was stored in format {found}, but this version of tegrad reads formats "
+            f"up to {expected}. Load it with the version that stored it, or define it again."
         )
 
 
@@ -55,11 +55,9 @@ def _travelling(rule: GradientRule | None) -> BatchedRule | None:
     """`rule`, if it is batched and pickle can carry the function within it."""
     if not isinstance(rule, BatchedRule):
         return None
-    inner = rule.rule
-    while isinstance(inner, BatchedRule):
-        inner = inner.rule
+    inner = innermost_rule(rule)
     if not isinstance(inner, UserRule):
-        return None
+        return None if isinstance(inner, LostRule) else rule
     try:
         pickle.dumps(inner.function)
     except (pickle.PicklingError, AttributeError, TypeError):
@@ -82,6 +80,8 @@ def reachable(
         needs += tensor.rule.deps if tensor.rule else ()
         if functions and (batched := _travelling(tensor.rule)):
             needs += [*batched.wider, *batched.wider.values()]
+        if functions and isinstance(tensor.rule, ImplicitRule):
+            needs += [*tensor.rule.states, *tensor.rule.images]
         found += [other for other in dict.fromkeys(needs) if other not in seen]
         seen.update(needs, checks)
     return found
@@ -125,8 +125,7 @@ class _Writer:
     def tensor(self, tensor: Tensor) -> dict[str, Any]:
         data, rule = tensor.data, tensor.rule
         function = rule.function if self.functions and isinstance(rule, UserRule) else None
-        batched = _travelling(rule) if self.functions else None
-        return ({"batched": self._batched(batched)} if batched else {}) | {
+        return (self._own_rule(rule) if self.functions else {}) | {
             "name": tensor.name,
             "dtype": tensor.dtype,
             "extents": self.refer(tensor.extents),
@@ -138,6 +137,16 @@ class _Writer:
             "precise": None if tensor.precise is None else self.tensors[tensor.precise],
             "rule": rule and ([self.tensors[dep] for dep in rule.deps], function),
         }
+
+    def _own_rule(self, rule: GradientRule | None) -> dict[str, Any]:
+        if isinstance(rule, ImplicitRule):
+            tensors = ([self.tensors[t] for t in group] for group in (rule.states, rule.images))
+            options = rule.tolerance, *self.refer([rule.max_steps])
+            return {"implicit": (*tensors, *options, rule.message, rule.site, rule.size)}
+        if isinstance(rule, TwinRule):
+            return {"twin": True}
+        batched = _travelling(rule)
+        return {"batched": self._batched(batched)} if batched else {}
 
     def _batched(self, rule: BatchedRule) -> tuple[Any, ...]:
         wider = [(self.tensors[narrow], self.tensors[wide]) for narrow, wide in rule.wider.items()]
@@ -185,7 +194,7 @@ def dump(tensors: Sequence[Tensor], given: Sequence[Tensor] = (), functions: boo
         "labels": [(label.name, label.role, rank[label.serial]) for label in writer.labels],
         "nodes": writer.node_records,
         "clocks": [
-            (axis, clock.reverse, rank[clock.serial])
+            (axis, clock.reverse, rank[clock.serial], clock.settles)
             for axis, clock in zip(clock_axes, writer.clocks, strict=True)
         ],
         "stages": stage_records,
@@ -205,8 +214,8 @@ class _Reader:
         for op, args, dtype, data in tables["nodes"]:
             self.nodes.append(make(op, self.at(args), dtype, self._data(op, dtype, data)))
         self.clocks = [
-            Clock(self.nodes[axis], reverse, self.serials[serial])
-            for axis, reverse, serial in tables["clocks"]
+            Clock(self.nodes[axis], reverse, any(settles), self.serials[serial])
+            for axis, reverse, serial, *settles in tables["clocks"]
         ]
         self.stages = [self._stage(record) for record in tables["stages"]]
         self.checks = [
@@ -258,6 +267,13 @@ class _Reader:
             places, function = record["rule"]
             deps = tuple(self.tensors[place] for place in places)
             tensor.rule = LostRule(deps) if function is None else UserRule(deps, function)
+            if "twin" in record:
+                tensor.rule = TwinRule(deps)
+            if "implicit" in record:
+                *groups, tolerance, steps, message, site, size = record["implicit"]
+                states, images = (tuple(self.tensors[k] for k in group) for group in groups)
+                options = tolerance, self.nodes[steps], message, site, size
+                tensor.rule = ImplicitRule(deps, states, images, *options)
             if "batched" in record:
                 narrow, pairs, axis, timed = record["batched"]
                 wider = {self.tensors[old]: self.tensors[new] for old, new in pairs}

@@ -11,6 +11,7 @@ from te.core.nodes import Node, const, rewrite, walk
 from te.core.primitives import rebuild
 from te.index.ranges import MAX_SIZE
 from te.ir.expr import Expr
+from te.ir.graph import is_run_time_size
 from te.ir.tensor import Tensor
 
 _UNBOUNDED: dict[str, Callable[..., int]] = {
@@ -28,10 +29,15 @@ _UNBOUNDED: dict[str, Callable[..., int]] = {
 def size_value(node: Node, sizes: Mapping[str, int]) -> int:
     """The value of an expression in sizes. Sums and products do not wrap around."""
     if node.op in ("const", "size"):
-        return int(node.data) if node.op == "const" else sizes[node.data]
+        return int(node.data) if node.op == "const" else _given(node.data, sizes)
     if node.op in _UNBOUNDED and node.dtype == "int64":
         return _UNBOUNDED[node.op](*(size_value(arg, sizes) for arg in node.args))
-    return int(with_sizes([node], sizes)[0].data)
+    own = {part.data: _given(part.data, sizes) for part in walk([node]) if part.op == "size"}
+    return int(with_sizes([node], own)[0].data)
+
+
+def _given(name: str, sizes: Mapping[str, int]) -> int:
+    return sizes.get(name, 0) if is_run_time_size(name) else sizes[name]
 
 
 def with_sizes(roots: Sequence[Node], sizes: Mapping[str, int]) -> list[Node]:

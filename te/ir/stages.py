@@ -34,11 +34,20 @@ NodeMap = Callable[[list[Node]], list[Node]]
 
 @dataclass(frozen=True, eq=False)
 class Clock:
-    """The time loop of a recurrence."""
+    """The header of a loop over time. See te/ir/loops.py.
+
+    One that `settles` ends after the first step that changes no state. Its bound is then a
+    run-time size, which only names its steps.
+    """
 
     axis: Node
     reverse: bool = False
+    settles: bool = False
     serial: int = field(default_factory=next_serial, compare=False)
+
+    def renewed(self) -> Clock:
+        """The header of another loop like this one."""
+        return Clock(self.axis, self.reverse, self.settles)
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,6 +223,8 @@ class Check(Statement):
     site: str
 
     EXPONENT: ClassVar[str] = ""  # the target of a check on an integer's exponent
+    MAX_STEPS: ClassVar[str] = "<max_steps>"  # on the steps that a loop took
+    RUN_TIME_SIZE: ClassVar[str] = "<size>"  # that never fails: its extent grows to fit instead
 
     def nodes(self) -> list[Node]:
         return [*self.axes, self.guard, self.index, self.extent]
@@ -226,6 +237,8 @@ class Check(Statement):
         return replace(self, axes=axes + self.axes)
 
     def error(self, value: int, extent: int, point: str = "") -> Exception:
+        if self.target == self.MAX_STEPS:
+            return RuntimeError(f"{self.access.replace('{}', str(extent - 1))}\n  {self.site}")
         if self.target == self.EXPONENT:
             return ValueError(
                 f"An integer is raised to the power {value}{point}, which is no integer. "

@@ -6,6 +6,7 @@ from te.core import dtypes
 from te.core.nodes import Node, bound_variables, walk
 from te.core.primitives import PRIMITIVES
 from te.ir.printer import stage_lines
+from te.ir.scope import is_open
 from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
 
@@ -73,7 +74,7 @@ def _verify_scope(roots: Iterable[Node], axes: Iterable[Node]) -> None:
     """A lane needs no loop, and a step is free within the body that is being traced."""
     bound = {axis.data for axis in axes}
     for var in {var for root in roots for var in root.free}:
-        require(var.data in bound or var.data.role in ("lane", "time"), f"{var} is not bound")
+        require(var.data in bound or var.data.role == "lane" or is_open(var), f"{var} is not bound")
 
 
 def _verify_node(node: Node) -> None:

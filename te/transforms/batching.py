@@ -15,6 +15,7 @@ from functools import partial
 from te.core.nodes import Node, load, variable
 from te.ir.graph import attach, checks_of, readers_of, stages_of, writers_of
 from te.ir.rules import BatchedRule
+from te.ir.scope import tracing_loop
 from te.ir.stages import Check, Clock, Nest, Place, Stage, Statement, Write, assign, axes_for
 from te.ir.tensor import Tensor
 
@@ -84,7 +85,7 @@ def add_axis(
             continue
         for old in stage.clocks:
             if old not in inner_clocks:
-                inner_clocks[old] = Clock(old.axis, old.reverse)
+                inner_clocks[old] = old.renewed()
         clocks = tuple(inner_clocks[old] for old in stage.clocks)
         placed = stage.retarget(batch.place)
         if clock is None:
@@ -110,6 +111,11 @@ def _dependent_stages(stages: list[Stage], batch: Batch, newer_than: int | None)
         for dep in tensor.rule.deps if tensor.rule else ():
             readers.setdefault(dep, []).extend(own)
 
+    together: dict[Clock, list[Stage]] = {}  # an exit test ends all the stages of its loop at once
+    for stage in stages:
+        for clock in (clock for clock in stage.clocks if clock.settles):
+            together.setdefault(clock, []).append(stage)
+
     def is_new(stage: Stage) -> bool:
         return newer_than is not None and all(t.serial > newer_than for t in stage.outputs)
 
@@ -120,23 +126,21 @@ def _dependent_stages(stages: list[Stage], batch: Batch, newer_than: int | None)
     queue = [stage for stage in stages if is_new(stage) or is_loose(stage)]
     moved = set(queue)
     for stage in queue:
+        linked = [other for clock in stage.clocks for other in together.pop(clock, ())]
         for tensor in stage.outputs:
             if tensor not in batch.wider:
                 batch.wider[tensor] = batch.widen(tensor)
-                fresh = [s for s in readers.get(tensor, []) + writers[tensor] if s not in moved]
-                moved.update(fresh)
-                queue += fresh
+                linked += readers.get(tensor, []) + writers[tensor]
+        queue += [other for other in dict.fromkeys(linked) if other not in moved]
+        moved.update(linked)
     return moved
 
 
 def pull_batched(rule: BatchedRule, head: Tensor, clocks: tuple[Clock, ...]) -> list[Tensor | None]:
     axis, one_slice = rule.axis, rule.narrow.like(head.name, head.dtype)
     clock, inner = (clocks[0], clocks[1:]) if rule.timed else (None, clocks)
-    role, axis.data.role = axis.data.role, "time"
-    try:
+    with tracing_loop(axis):
         results = rule.rule.pull(rule.narrow, one_slice, inner)
-    finally:
-        axis.data.role = role
     given = {**rule.wider, one_slice: head}
     found = [result for result in results if result is not None]
     batch = add_axis(found, axis, clock, given, one_slice.serial, inner)

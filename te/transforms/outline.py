@@ -20,6 +20,7 @@ from te.core.reductions import SUM, Reduction
 from te.index.domains import estimated_points, used_axes
 from te.ir.accesses import path_guards
 from te.ir.graph import stages_of
+from te.ir.scope import is_open
 from te.ir.stages import Nest, Stage, Write
 from te.transforms import materialise as storing
 from te.transforms.canonicalise import canonicalise_nest, canonicalise_stage
@@ -111,4 +112,4 @@ def _may_store(write: Write, points: Sequence[Node]) -> bool:
         return True
     nest = Nest((write,))
     nodes = (node for stage in (nest, *stages_of(nest.reads)) for node in stage.nodes())
-    return all(var.data.role != "time" for node in nodes for var in node.free)
+    return not any(is_open(var) for node in nodes for var in node.free)

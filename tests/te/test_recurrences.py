@@ -106,3 +106,52 @@ def test_an_index_is_checked_at_each_step_even_if_its_value_is_not_needed():
     assert_equal(te.evaluate(y, {x: [1, 1], p: [0, 1]}), [1, 2])
     with pytest.raises(IndexError, match="reaches 2 at t=1"):
         te.evaluate(y, {x: [1, 1], p: [0, 2]})
+
+
+def test_a_scan_over_two_axes_gives_an_edit_distance():
+    a, b = te.placeholder((6,), "int64"), te.placeholder((7,), "int64")
+
+    def cell(d, i, j):
+        swap = d[i - 1, j - 1] + te.if_then_else(a[te.max(i - 1, 0)] == b[te.max(j - 1, 0)], 0, 1)
+        best = te.min(swap, te.min(d[i - 1, j], d[i, j - 1]) + 1)
+        return te.if_then_else(i + j == 0, 0, best)
+
+    table = te.scan((7, 8), cell, init=99, axis=(0, 1))
+    words = {a: [*map(ord, "kitten")], b: [*map(ord, "sitting")]}
+    assert te.evaluate(table, words)[:, -1].tolist() == [7, 7, 6, 5, 4, 4, 3]
+
+
+def test_each_axis_of_a_scan_has_its_own_direction():
+    paths = te.scan(
+        (2, 3), lambda p, i, j: p[i - 1, j] + p[i, j + 1], 1, axis=(0, 1), reverse=(False, True)
+    )
+    assert te.evaluate(paths, {}).tolist() == [[4, 3, 2], [10, 6, 3]]
+    with pytest.raises(ValueError, match="only earlier steps along axis 1"):
+        te.scan((2, 3), lambda p, i, j: p[i, j + 1], axis=(0, 1))
+
+
+def test_a_scan_carries_a_tuple_of_states():
+    x = te.placeholder((4,), "float64")
+
+    def step(states, t):
+        peak, place = states
+        return te.max(peak[t - 1], x[t]), te.if_then_else(x[t] > peak[t - 1], t, place[t - 1])
+
+    peak, place = te.scan((4,), step, init=(-np.inf, 0))
+    assert (peak.dtype, place.dtype) == ("float64", "int64")
+    found = te.evaluate([peak, place], {x: [1, 3, 2, 4]})
+    assert [part.tolist() for part in found] == [[1, 3, 3, 4], [0, 1, 1, 3]]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda t, s: {"q": s["q"] + s["p"], "p": s["p"] * 2},
+        lambda t, q, p: {"p": p * 2, "q": q + p},
+    ],
+)
+def test_iterate_takes_a_dict_of_states(body):
+    x = te.placeholder((), "float64")
+    histories = te.iterate(3, body, {"p": x, "q": 0})
+    assert (list(histories), histories["q"].dtype) == (["p", "q"], "float64")
+    assert te.evaluate(histories["q"], {x: 0.1}).tolist() == [0.1, 0.1 + 0.2, 0.1 + 0.2 + 0.4]

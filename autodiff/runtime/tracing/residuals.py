@@ -97,7 +97,7 @@ def _rounded_sources(tensors: Iterable[Tensor]) -> list[Tensor]:
 def _is_small(tensor: Tensor, given: Sequence[Tensor]) -> bool:
     """Whether it is within MAX_RESIDUAL_RATIO of `given`, whichever sizes are large."""
     own, smallest = sizes_of([], [tensor]), dict.fromkeys(sizes_of([], given), _SMALL_AND_LARGE[0])
-    if len(own) > _MAX_SIZES_TRIED:
+    if len(own) > _MAX_SIZES_TRIED or sizes_of([], [tensor], run_time=True):
         return False
     for values in itertools.product(_SMALL_AND_LARGE, repeat=len(own)):
         sizes = smallest | dict(zip(own, values, strict=True))

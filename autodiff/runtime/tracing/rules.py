@@ -16,7 +16,7 @@ from autodiff.runtime.tracing.sizes import SizeGuards
 from autodiff.runtime.tracing.snapshot import Vocabulary
 from autodiff.runtime.tracing.substitution import Places
 from te.core.dtypes import is_float
-from te.ir.rules import UserRule
+from te.ir.rules import UserRule, innermost_rule
 from te.ir.serialise import reachable
 from te.ir.size_guards import deciding_sizes
 from te.ir.tensor import Tensor
@@ -58,9 +58,7 @@ def _freeze(tensors: Sequence[Tensor], sizes: SizeGuards, since: int) -> list[_F
     """Freeze each rule that is not yet, on tensors whose serial number is above `since`."""
     frozen = []
     for tensor in reachable(tensors):
-        rule: Any = tensor.rule if tensor.serial > since else None
-        while hasattr(rule, "rule"):  # one that has been given an axis
-            rule = rule.rule
+        rule = innermost_rule(tensor.rule if tensor.serial > since else None)
         if isinstance(rule, UserRule) and not isinstance(rule.function, _FrozenRule):
             frozen.append(_FrozenRule(rule.function, sizes, since))
             rule.function = frozen[-1]

@@ -16,6 +16,7 @@ from lowering.ir.loops import (
     Call,
     For,
     Program,
+    Repeat,
     StageBody,
     Statement,
     descendants,
@@ -24,8 +25,9 @@ from lowering.ir.loops import (
 )
 from lowering.ir.printer import comment_lines, names_in
 from lowering.ir.structure import Operand
-from te.core.nodes import TRUE, Label, Node, size
+from te.core.nodes import TRUE, Label, Node, size, walk
 from te.index.simplify import maximum
+from te.ir.stages import Check
 from te.ir.tensor import Tensor
 from te.ir.wrapping import COLUMNS
 
@@ -68,7 +70,9 @@ class _Entry(Statements):
         self._structures: dict[int, Structure] = {}
         self._widths: set[int] = set()
         self._outer: list[Label] = []
-        self._sizes = [size(name) for name in program.sizes]
+        self._sizes = [size(name) for name in (*program.sizes, *program.run_time_sizes)]
+        self._sizes_in_use: set[Node] = set()
+        self._restarts = False
         self._scratch = set(scratch_in(program.body))
         self._slots: dict[Tensor, int] = {}
         self._can_fail = self._threaded = self._in_threads = self._calls_routines = False
@@ -80,11 +84,16 @@ class _Entry(Statements):
         for number, tensor in enumerate((*given, *program.results)):
             name, kind = spell.array(tensor), _pointer(tensor, is_written=number >= len(given))
             declarations.append(Line(f"{kind}{name} = buffers[{number}];", defines=name))
-        for number, node in enumerate(self._sizes):
+        for number, node in enumerate(self._sizes[: len(program.sizes)]):
             name = spell(node)
             declarations.append(Line(f"const int64_t {name} = sizes[{number}];", defines=name))
+        for node in self._sizes[len(program.sizes) :]:
+            declarations.append(Line(f"int64_t {spell(node)} = 0;", defines=spell(node)))
         spell.mentioned.clear()
-        body, _ = without_unused(declarations + self.body(program.body))
+        lines = [line for statement in program.body for line in self._outermost(statement)]
+        if self._restarts:
+            declarations.append(Line("again:;"))
+        body, _ = without_unused(declarations + lines)
 
         prologue = ["(void)buffers, (void)sizes, (void)threads, (void)fault;"]
         if self._threaded:
@@ -102,6 +111,11 @@ class _Entry(Statements):
         code = "".join([entry, *(function.body for function in self._functions)])
         headers = includes(code, self._widths - {1}, self._calls_routines)
         return Source(headers, self._functions, entry)
+
+    def _outermost(self, statement: Statement) -> list[Line]:
+        if self._program.run_time_sizes and not _is_test(statement):
+            self._sizes_in_use |= _sizes_in(statement)
+        return self.body((statement,))
 
     def statement(self, statement: Statement) -> list[Line]:
         match statement:
@@ -200,7 +214,18 @@ class _Entry(Statements):
         if structure.first_check is None:
             return self.line(f"{name}({', '.join(arguments)});")
         arguments += ["fault", f"TG_FIRST_CHECK + {structure.first_check}"]
-        return self._leave_if(f"(status = {name}({', '.join(arguments)}))")
+        call, check = f"{name}({', '.join(arguments)})", self._program.checks[structure.first_check]
+        if check.target == Check.RUN_TIME_SIZE:
+            return self._grow_if(call, check.extent)
+        return self._leave_if(f"(status = {call})")
+
+    def _grow_if(self, test: str, extent: Node) -> Line:
+        """What has already run with the smaller size must run again."""
+        steps = f"{self.spell(extent)} = fault[0] + 1;"
+        if extent in self._sizes_in_use:
+            self._restarts = True
+            steps += f" tg_release(held, {len(self._slots)}); goto again;"
+        return self.line(f"if ({test}) {{ {steps} }}")
 
     def _structure(self, statement: Statement) -> Structure:
         if id(statement) not in self._structures:
@@ -280,6 +305,19 @@ def _name(spell: Expressions, operand: Operand) -> str:
     return (
         spell.array(operand) if isinstance(operand, Tensor) else spell.name(operand, operand.name)
     )
+
+
+def _is_test(statement: Statement) -> bool:
+    fails = any(isinstance(inner, loops.Fail) for inner in descendants([statement]))
+    return fails and isinstance(statement, StageBody)
+
+
+def _sizes_in(statement: Statement) -> set[Node]:
+    parts = list(descendants([statement.original if isinstance(statement, Repeat) else statement]))
+    tensors = [*tensors_in(parts), *(s.tensor for s in parts if isinstance(s, loops.Allocate))]
+    roots = [node for part in parts for node in loops.expressions(part)]
+    roots += [extent for tensor in tensors for extent in tensor.extents]
+    return {node for node in walk(roots, lambda node: node.op != "var") if node.op == "size"}
 
 
 def _needs_entry(statement: Statement) -> bool:

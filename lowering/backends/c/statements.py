@@ -68,7 +68,9 @@ class Statements:
     def loop_head(self, loop: loops.For) -> Line:
         spell, (lo, hi) = self.spell, loop.axis.args
         name = spell.name(loop.axis.data, loop.axis.data.name)
-        if loop.reverse:
+        if loop.goes_on is not None:
+            steps = f"{name} = 0;; {name}++"
+        elif loop.reverse:
             steps = f"{name} = {spell(hi, 10)} - 1; {name} >= {spell(lo, 10)}; {name}--"
         else:
             steps = f"{name} = {spell(lo)}; {name} < {spell(hi, 10)}; {name}++"
@@ -79,6 +81,8 @@ class Statements:
         match statement:
             case loops.For():
                 head, *rest = self.nested(self.loop_head(statement), statement.body)
+                if statement.goes_on is not None:
+                    rest.insert(-1, self.line(f"    if (!{spell(statement.goes_on)}) break;"))
                 return [head, *indented(self._hints(statement)), *rest]
             case loops.If(condition, body):
                 lanes = lanes_of(condition)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from lowering.checks import is_schedulable
+from lowering.checks import Fault, is_schedulable
 from lowering.ir.loops import storage
 from lowering.ir.schedule_tree import Loop, RepeatedNode, ScheduledNest, ScheduleNode, stages_in
 from lowering.ir.structure import Renaming, Structure
@@ -66,7 +66,7 @@ AFTER_VECTORISING = (
 
 
 def unscheduled(nest: Nest) -> ScheduledNest:
-    comment = tuple(stage_lines(nest)) if is_schedulable(nest) else ("An index check.",)
+    comment = tuple(stage_lines(nest)) if not isinstance(nest.outputs[0], Fault) else ("A check.",)
     return ScheduledNest(block_long_sums(rename_reduction_axes(nest)), comment)
 
 

@@ -9,11 +9,10 @@ from dataclasses import replace
 
 from lowering.schedule.context import Context
 from lowering.schedule.utils.loop_transforms import on_axis
-from te.core.nodes import Node, const
+from te.core.nodes import Node
 from te.index.polynomial import Poly
-from te.index.simplify import normal, remainder
-from te.ir.graph import readers_of, writers_of
-from te.ir.stages import Clock, Nest, Place, Stage
+from te.ir.graph import writers_of
+from te.ir.stages import Clock, Nest, Stage
 from te.ir.tensor import Tensor
 from te.transforms.inline import has_reduction
 
@@ -76,31 +75,3 @@ def _in_step(stage: Stage, clock: Clock, writers: dict[Tensor, list[Stage]]) -> 
         if owned and all(_lag(step, axis, clock) is not None for step in steps):
             return replace(on_axis(stage, axis, clock.axis), clocks=(clock,))
     return None
-
-
-def fold_storage(stages: Sequence[Stage], context: Context) -> list[Stage]:
-    results = set(context.results)
-    readers, rings = readers_of(stages), dict[Tensor, tuple[Tensor, int]]()
-    for tensor, writers in writers_of(stages).items():
-        loop, users = writers[0].clocks[:1], readers.get(tensor, [])
-        if not loop or tensor in results or any(s.clocks[:1] != loop for s in users):
-            continue
-        d = _time_dimension(tensor, writers, loop[0])
-        reads = [node for stage in users for node in stage.loads if node.data is tensor]
-        if d is None or any(len(node.args) <= d for node in reads):
-            continue
-        lags = [_lag(node.args[d], loop[0].axis, loop[0]) for node in reads]
-        if None not in lags:
-            depth = 1 << max((lag or 0 for lag in lags), default=0).bit_length()
-            shape = [*tensor.extents[:d], const(depth), *tensor.extents[d + 1 :]]
-            rings[tensor] = Tensor(tensor.name, shape, tensor.dtype, tensor.axis_names), d
-
-    def place(tensor: Tensor, index: tuple[Node, ...]) -> Place:
-        if tensor not in rings:
-            return tensor, index
-        ring, d = rings[tensor]
-        return ring, (*index[:d], normal(remainder(index[d], ring.extents[d])), *index[d + 1 :])
-
-    return [
-        s if rings.keys().isdisjoint(s.reads + s.outputs) else s.retarget(place) for s in stages
-    ]
