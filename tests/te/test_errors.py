@@ -53,7 +53,7 @@ def kept_from_a_step():
 
 # (the mistake, part of its message)
 TYPE_ERRORS = [
-    (lambda: h(lambda out, i, j: 0, (4, 3), axis=(0, 1)), "put a scan in the body of te.iterate"),
+    (lambda: h(lambda out, i, j: 0, (4, 3), axis="i"), "must be an integer or a tuple, not 'i'"),
     (lambda: te.var(3), "A size needs a name, such as te.var('n'), but got 3"),
     (lambda: te.var("rate", "float32"), "The size rate is an integer"),
     (lambda: te.placeholder((2,), "complex64"), "'complex64' is not a supported dtype. Use one of"),
@@ -119,7 +119,7 @@ VALUE_ERRORS = [
     (lambda: h(lambda out, i: out[i - 1], init=x), "The init of h must be a number or have shape"),
     (lambda: te.iterate(2, lambda t, u: (u, u), [x]), "has 1 states, but its body returned 2"),
     (lambda: te.iterate(2, lambda t, u: a, [x]), "A state must keep its shape"),
-    (lambda: run(kept_from_a_step()), "sin depends on a value from one step of te.iterate"),
+    (lambda: run(kept_from_a_step()), "sin depends on a value from one step of a loop"),
     (lambda: lowering.lower(kept_from_a_step(), [x]), "Return the value as one more state"),
     (lambda: run(z), "The placeholder z is needed, but was given no value"),
     (lambda: te.evaluate(x, {x: np.ones(5)}), "x has shape (4,), but got an array of shape (5,)"),

@@ -73,7 +73,7 @@ def test_random_programs_and_their_gradients_survive(seed):
 
 def test_another_format_is_refused():
     tables = serialise.dump([te.placeholder((2,))]) | {"format": 99}
-    with pytest.raises(ValueError, match=r"stored in format 99.*reads format 1"):
+    with pytest.raises(ValueError, match=r"stored in format 99.*reads formats up to 2"):
         serialise.load(tables)
 
 
