@@ -5,7 +5,7 @@ NEWEST ?= build/newest
 NEWEST_TESTS ?= tests/autodiff/runtime tests/te/test_python_questions.py
 PYTEST = $(VENV)/bin/python -m pytest
 
-.PHONY: demo test test-large test-newest test-sanitize
+.PHONY: demo test test-clang test-large test-long test-machines test-newest test-sanitize
 
 demo: $(VENV)/.runs
 	$(VENV)/bin/python examples/demo.py
@@ -35,6 +35,21 @@ ifeq ($(NEWEST_PYTHON),)
 else
 	$(NEWEST_PYTHON) -m venv $(NEWEST)
 endif
+
+# Exported kernels on aarch64 under qemu-user, and under gcc and clang for each x86 instruction set.
+# On Debian: apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross clang libomp-dev
+test-machines: $(VENV)/.tests
+	@for tool in qemu-aarch64 aarch64-linux-gnu-gcc clang; do \
+		command -v $$tool >/dev/null || { echo "Install $$tool: see the Makefile."; exit 1; }; done
+	$(PYTEST) -n auto --maxprocesses 8 -m long tests/lowering/export
+
+# The default suite, with every kernel compiled by clang.
+test-clang: $(VENV)/.tests
+	CC=clang $(PYTEST) -n auto --maxprocesses 8
+
+# What takes too long for the default suite.
+test-long: $(VENV)/.tests
+	$(PYTEST) -n auto --maxprocesses 8 -m long
 
 # gcc and clang, AddressSanitizer and UBSan, without OpenMP and without AVX.
 test-sanitize: $(VENV)/.tests

@@ -12,6 +12,7 @@ from te.core import dtypes
 from te.core.nodes import FALSE, TRUE, Node, const, next_serial, substitute
 from te.core.primitives import where
 from te.ir.graph import attach, attach_at
+from te.ir.origins import as_name
 from te.ir.stages import Clock, Nest, Write, axes_for
 from te.ir.tensor import Tensor
 
@@ -33,7 +34,8 @@ class Accumulator:
         names = [index.data.name for index in read_at if index.op == "var"]
         if primal.stages or len(set(names)) < primal.ndim:
             names = list(primal.axis_names)
-        adjoint = Tensor(f"d{primal.name}", primal.extents, dtypes.computed_as(primal.dtype), names)
+        name = as_name(f"d{primal.name}", primal.name)
+        adjoint = Tensor(name, primal.extents, dtypes.computed_as(primal.dtype), names)
         return cls(adjoint, axes_for(adjoint))
 
     def add(self, term: Cotangent, loop: Clock | None) -> None:

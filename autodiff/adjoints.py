@@ -27,6 +27,7 @@ from te.core.primitives import cast
 from te.index.domains import estimated_points, is_nonempty
 from te.index.simplify import is_tangled, simplify
 from te.ir.graph import attach, stages_of, tensors_of, without_writes, writers_of, writes_to
+from te.ir.origins import deriving_from
 from te.ir.rules import GradientRule
 from te.ir.stages import Clock, Nest, Stage, Write, axes_for
 from te.ir.tensor import Tensor
@@ -179,8 +180,11 @@ class Adjoints:
         return writes_to(tensor, self._writers[tensor])
 
     def _reverse_stage(self, stage: Stage) -> None:
-        if not isinstance(stage, Nest) or self._live.isdisjoint(stage.outputs):
-            return
+        if isinstance(stage, Nest) and not self._live.isdisjoint(stage.outputs):
+            with deriving_from(stage.outputs[0].name):
+                self._reverse_nest(stage)
+
+    def _reverse_nest(self, stage: Nest) -> None:
         clocks = self._reversed(stage.clocks)
         seeds: list[Flow] = []
         for tensor in (t for t in stage.outputs if t in self._live):

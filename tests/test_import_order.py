@@ -39,6 +39,7 @@ def test_importing_loads_no_heavy_library(run_python):
     script = """
         import sys
         import autodiff, lowering, te
-        print(*{"sympy", "matplotlib", "rich", "torch", "jax", "scipy"} & sys.modules.keys())
+        heavy = {"sympy", "matplotlib", "rich", "jinja2", "markupsafe", "torch", "jax", "scipy"}
+        print(*heavy & sys.modules.keys())
     """
     assert run_python(script).strip() == ""

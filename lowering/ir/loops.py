@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from te.core.nodes import Extent, Label, Node, as_node, make, variable, walk
 from te.ir.routines import Routine
-from te.ir.stages import Check
+from te.ir.stages import Check, Nest
 from te.ir.tensor import Tensor
 
 
@@ -83,7 +83,7 @@ class If:
 class StageBody:
     """One stage's loops. No name is shared between blocks."""
 
-    comment: tuple[str, ...]
+    comment: tuple[str | Nest, ...]
     body: Body
 
 

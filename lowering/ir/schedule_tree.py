@@ -26,7 +26,7 @@ class ScheduledNest:
     """A nest whose loops are settled, with the formula that it computes."""
 
     nest: Nest
-    comment: tuple[str, ...]
+    comment: tuple[str | Nest, ...]
 
 
 @dataclass(frozen=True, eq=False)

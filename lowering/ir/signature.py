@@ -6,13 +6,16 @@ operands: `n - 1` is `["sub", "int64", "n", 1]`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from lowering.ir.loops import For, Program, descendants
+from lowering.ir.printer import names_in
 from te.core import dtypes
 from te.core.nodes import TRUE, ZERO, Node, const, make, reads_data, size, walk
 from te.ir.graph import is_run_time_size
+from te.ir.naming import TensorNames
 from te.ir.stages import Check
 from te.ir.tensor import Tensor
 
@@ -88,12 +91,13 @@ class Signature(NamedTuple):
     def of(cls, program: Program) -> Signature:
         conditions = [s.parallel for s in descendants(program.body) if isinstance(s, For)]
         threaded = [c if _is_known_at_call(c) else TRUE for c in conditions if c is not None]
+        buffers = functools.partial(_buffers, names_in(program))
         return cls(
-            _buffers(program.inputs),
-            _buffers(program.constants),
-            _buffers(program.results),
-            _buffers(program.scratch),
-            _buffers(t for t in program.tensors if not all(map(_is_count, t.extents))),
+            buffers(program.inputs),
+            buffers(program.constants),
+            buffers(program.results),
+            buffers(program.scratch),
+            buffers(t for t in program.tensors if not all(map(_is_count, t.extents))),
             [_message(check) for check in program.checks],
             list(program.sizes),
             [k for k, tensor in enumerate(program.outputs) if tensor.length is not None],
@@ -120,8 +124,8 @@ def _is_count(extent: Node) -> bool:
     return extent.op == "size" or (extent.op == "const" and extent.data >= 0)
 
 
-def _buffers(tensors: Iterable[Tensor]) -> list[Buffer]:
-    return [Buffer(t.name, t.dtype, [size_expression(n) for n in t.extents]) for t in tensors]
+def _buffers(names: TensorNames, tensors: Iterable[Tensor]) -> list[Buffer]:
+    return [Buffer(names.tensor(t), t.dtype, [*map(size_expression, t.extents)]) for t in tensors]
 
 
 def _message(check: Check) -> CheckMessage:

@@ -13,6 +13,7 @@ from te.frontend.states import States
 from te.index.simplify import simplify
 from te.ir.expr import Expr
 from te.ir.graph import attach, checks_of, tensors_of, writes_to
+from te.ir.origins import name_or
 from te.ir.scope import tracing_loop
 from te.ir.stages import Check, Clock, Nest, Write, assign
 from te.ir.tensor import Tensor
@@ -83,7 +84,7 @@ def iterate(
     history, shaped `(steps, *state.shape)`. Steps that nothing reads are not stored.
     """
     states = States(init, "iterate" if name is None else str(name))
-    names = states.names("state" if name is None else states.title)
+    names = states.names(name_or(name, "state"))
     (count,) = as_shape([steps], f"the history of {states.title}")
     arity = next((n for n in (len(names) + 1, 2) if callable(body) and accepts(body, n)), None)
     step_name = index_names(body, arity, states.title)[0] if arity else "t"

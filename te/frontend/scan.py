@@ -28,6 +28,7 @@ from te.index.simplify import normal, simplify
 from te.ir.accesses import Access, checks_for, reads_in
 from te.ir.expr import Expr, as_expr
 from te.ir.graph import attach, tensors_of
+from te.ir.origins import name_or
 from te.ir.stages import Clock, Nest, Write
 from te.ir.tensor import Tensor
 from te.transforms.canonicalise import canonicalise_stage
@@ -69,7 +70,7 @@ def scan(
     axes run as nested loops, the first outermost. With a tuple for `init`, `step` takes and
     returns a tuple of states.
     """
-    name, several = "scan" if name is None else str(name), isinstance(init, tuple)
+    name, several = name_or(name, "scan"), isinstance(init, tuple)
     extents = as_shape(shape, name)
     names = index_names(step, len(extents), name, skip=1)
     axes = index_variables(names, extents)

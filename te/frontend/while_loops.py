@@ -27,6 +27,7 @@ from te.index.simplify import in_range, simplify
 from te.ir.accesses import call_site
 from te.ir.expr import Expr, Scalar, as_expr
 from te.ir.graph import RUN_TIME_SIZE_PREFIX, attach, stages_of
+from te.ir.origins import name_or
 from te.ir.rules import TwinRule
 from te.ir.scope import active_condition, tracing_loop
 from te.ir.stages import Check, assign
@@ -69,7 +70,7 @@ def while_loop(
     problem = "has not stopped after max_steps={} steps. Check its condition, or raise max_steps."
     limit = Limit.of("while_loop", name, max_steps, problem)
     states = States(init, name or "while_loop")
-    names = states.names(name or "state")
+    names = states.names(name_or(name, "state"))
 
     def step(previous: Sequence[Tensor]) -> list[Tensor] | None:
         return next_states(states, states.call(body, "body", previous))

@@ -105,8 +105,8 @@ def test_a_running_sum_gives_one_in_the_other_direction():
     y = te.scan((n,), lambda out, i: out[i - 1] + x[i])
     assert formulas(autodiff.differentiate(y, x, te.placeholder((n,), name="g"))) == [
         "for i < n, last to first:",
-        "dscan_total[i] = float64(g[i]) + (dscan_total[i + 1] if i < n - 1 else 0.0)",
-        "dx[i] = float32(dscan_total[i])",
+        "dy_total[i] = float64(g[i]) + (dy_total[i + 1] if i < n - 1 else 0.0)",
+        "dx[i] = float32(dy_total[i])",
     ]
 
 

@@ -15,6 +15,8 @@ from te.core.nodes import TRUE, Node, in_order, reads_data
 from te.core.primitives import conjoin, conjuncts
 from te.index.domains import has_data_bounds
 from te.ir.accesses import Access, reads_in
+from te.ir.naming import TensorNames
+from te.ir.origins import site_of
 from te.ir.routines import Routine
 from te.ir.stages import Clock, Nest, RoutineCall, Stage
 from te.ir.tensor import Tensor
@@ -27,15 +29,18 @@ Place = tuple[Tensor, tuple[Node, ...]]
 def estimate_tensors(results: Sequence[Tensor], counter: PointCounter) -> PerformanceEstimate:
     stages = plain_stages(results)
     peak, held = _peak_of_stages(stages, results, counter)
+    names = TensorNames(results, dict.fromkeys(t for s in stages for t in s.reads + s.outputs))
     parts = [
-        Part(_name(stage), work, held[_moment(stage)])
+        Part(
+            _name(stage, names), work, held[_moment(stage)], site_of(t.name for t in stage.outputs)
+        )
         for stage, work in zip(stages, _work_of_stages(stages, counter), strict=True)
     ]
     return summarise(parts, peak)
 
 
-def _name(stage: Stage) -> str:
-    names = ", ".join(tensor.name for tensor in stage.outputs)
+def _name(stage: Stage, tensors: TensorNames) -> str:
+    names = ", ".join(map(tensors.tensor, stage.outputs))
     combines = isinstance(stage, Nest) and any(write.combine != "set" for write in stage.writes)
     return f"{names} (scatter)" if combines else names
 
