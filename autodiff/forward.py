@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from autodiff.linearity import nonlinear_heads
 from autodiff.reverse import float_inputs, one_output, pullback
 from te.core import dtypes
+from te.ir.complex_tensors import ComplexTensor, Storage, from_pairs, to_pairs
 from te.ir.graph import placeholders_of, tensors_of
 from te.ir.rules import UserRule, innermost_rule
 from te.ir.tensor import Tensor, as_tensors
@@ -39,7 +40,8 @@ def jvp(
     output: Tensor, inputs: Tensor | Sequence[Tensor], tangents: Tensor | Sequence[Tensor]
 ) -> Tensor:
     """The derivative of `output` along `tangents`, which has one tensor shaped like each input."""
-    wanted, directions = float_inputs(inputs), as_tensors(tangents, "Tangents")
+    wanted = as_tensors(inputs, "The inputs to differentiate by", may_be_complex=True)
+    directions = as_tensors(tangents, "Tangents", may_be_complex=True)
     if len(wanted) != len(directions):
         raise ValueError(f"There are {len(wanted)} inputs, but {len(directions)} tangents.")
     for tensor, tangent in zip(wanted, directions, strict=True):
@@ -48,4 +50,7 @@ def jvp(
                 f"{tensor.name} has shape {tensor.shape}, but its tangent {tangent.name} has "
                 f"shape {tangent.shape}."
             )
-    return pushforward([one_output(output)], wanted, directions)[0]
+    storage = Storage(wanted)
+    moved, steps = float_inputs(storage.split(wanted)), storage.split(directions)
+    (result,) = pushforward([to_pairs(one_output(output))], moved, as_tensors(steps, "Tangents"))
+    return from_pairs(result) if isinstance(output, ComplexTensor) else result

@@ -13,6 +13,7 @@ from te.core import dtypes
 from te.core.nodes import Node, const, load, next_serial, reads_data, variable
 from te.core.primitives import apply, cast, conjoin, where
 from te.frontend.custom_gradient import user_rule
+from te.ir.complex_tensors import ComplexTensor, Storage, to_pairs
 from te.ir.graph import attach, checks_of, require_standalone
 from te.ir.rules import GradientRule
 from te.ir.scope import PREFIX
@@ -152,7 +153,10 @@ def differentiate(
     head the result is the Jacobian. `override={t: (deps, rule)}` is `te.custom_gradient` for this
     call alone.
     """
-    output, wanted = one_output(output), float_inputs(inputs)
+    given = as_tensors(inputs, "The inputs to differentiate by", may_be_complex=True)
+    storage = Storage(given)
+    output, head = _on_pairs(one_output(output), head)
+    wanted = float_inputs(storage.split(given))
     overrides = {t: user_rule(t, *pair) for t, pair in _overrides(override).items()}
     extents = output.extents if head is None else _prefix_of(head, output)
     prefix = [variable("p", 0, extent, role=PREFIX) for extent in extents]
@@ -171,9 +175,21 @@ def differentiate(
 
     distinct, one_hot = list(dict.fromkeys(wanted)), head is None and bool(prefix)
     derivation = _Derivation([output], distinct, one_head, overrides, prefix, one_hot)
-    gradients = Gradients(derivation[tensor] for tensor in wanted)
+    gradients = Gradients(storage.join(derivation[tensor] for tensor in wanted))
     gradients.adjoints = derivation
     return gradients
+
+
+def _on_pairs(output: Tensor, head: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    if not isinstance(output, ComplexTensor):
+        return output, head
+    if head is None:
+        raise TypeError(
+            f"{output.name} is complex, so it has no one Jacobian. Give a head, or differentiate "
+            "te.real and te.imag of it."
+        )
+    _prefix_of(head, output)
+    return to_pairs(output), to_pairs(head if isinstance(head, ComplexTensor) else head + 0j)
 
 
 def _read(head: Tensor, index: tuple[Node, ...]) -> Node:
@@ -189,11 +205,12 @@ def _overrides(override: Override | None) -> Override:
         for tensor, pair in override.items()
     ):
         raise TypeError("override maps each tensor to a pair: {t: (deps, rule)}.")
+    as_tensors([*override], "The tensors of an override")
     return override
 
 
 def _prefix_of(head: Tensor, output: Tensor) -> tuple[Node, ...]:
-    (head,) = as_tensors([head], "Heads")
+    (head,) = as_tensors([head], "Heads", may_be_complex=isinstance(output, ComplexTensor))
     rank = head.ndim - output.ndim
     if rank < 0 or head.extents[rank:] != output.extents:
         raise ValueError(

@@ -12,9 +12,10 @@ from lowering.statements.tree import statements
 from lowering.target import Target, host
 from te.core.nodes import Node, load, rewrite, walk
 from te.core.primitives import cast, rebuild
+from te.ir.complex_tensors import as_pairs
 from te.ir.graph import checks_of, prune, require_standalone, sizes_of, stages_of, tensors_of
 from te.ir.stages import Check, Nest, Stage, assign
-from te.ir.tensor import Tensor, as_tensors
+from te.ir.tensor import Tensor
 from te.transforms.rounding import StrictValues
 
 MAX_STAGES = 20_000
@@ -28,7 +29,7 @@ def lower(
 
     `optimize=False` gives plain, unfused, serial loops.
     """
-    wanted, given = as_tensors(outputs, "The outputs"), as_tensors(inputs, "The inputs")
+    wanted, given = as_pairs(outputs, "The outputs"), as_pairs(inputs, "The inputs")
     require_standalone(wanted)
     return lower_for(host() if optimize else None, wanted, given)
 

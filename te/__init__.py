@@ -26,11 +26,11 @@ from te.frontend.reducers import reduce_axis as reduce_axis
 from te.frontend.reducers import sum as sum
 from te.frontend.scan import scan as scan
 from te.frontend.while_loops import while_loop as while_loop
+from te.ir.complex_tensors import as_pairs as _as_pairs
 from te.ir.expr import Expr as Expr
 from te.ir.interpreter import evaluate as evaluate
 from te.ir.printer import pretty_tensors as _pretty_tensors
 from te.ir.tensor import Tensor as Tensor
-from te.ir.tensor import as_tensors as _as_tensors
 from te.lazy import on_first_use as _on_first_use
 
 _attach_methods()
@@ -57,7 +57,7 @@ else:
 
 def pretty(tensors: Tensor | Sequence[Tensor]) -> str:
     """Index notation for the tensors and all that they depend on."""
-    return _pretty_tensors(_as_tensors(tensors, "The things to print"))
+    return _pretty_tensors(_as_pairs(tensors, "The things to print"))
 
 
 if not TYPE_CHECKING:  # to a type checker, a computed list would hide every name

@@ -1,6 +1,6 @@
 """An op as stand-alone C: a function for its outputs, and one for its gradients."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from autodiff.reverse import pullback
 from autodiff.runtime.tracing.arrays import family_of
 from autodiff.runtime.tracing.cache import Symbolic, TraceCache
+from autodiff.runtime.tracing.results import flatten_result
 from autodiff.runtime.tracing.trace import name_of
 from autodiff.runtime.tracing.tracer import Tracer
 from lowering.runtime.export import Exported, Files, Folder, export, require_function_name
@@ -15,6 +16,7 @@ from te.core.dtypes import is_float
 from te.core.nodes import TRUE, Node
 from te.core.primitives import apply
 from te.index.simplify import simplify
+from te.ir.complex_tensors import to_pairs
 from te.ir.tensor import Tensor
 
 
@@ -56,7 +58,10 @@ def graph_of_call(
     if placeholders := [x for x in passed if family_of(x) == "te"]:
         if len(placeholders) < len(passed):
             raise TypeError("An export takes te placeholders or example arrays, but got both.")
-        return Graph(_tensors_in(function(*args, **kwargs)), passed, _floats(passed))
+        outputs: list[Tensor] = []
+        flatten_result(function(*args, **kwargs), name_of(function), outputs)
+        passed = list(map(to_pairs, passed))
+        return Graph(outputs, passed, _floats(passed))
     trace = tracer.trace(call, list(call.arrays))
     inputs = [x for place, x in enumerate(trace.operation.inputs) if place not in trace.idle]
     for tensor in inputs:
@@ -74,12 +79,3 @@ def graph_of_call(
 
 def _floats(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [tensor for tensor in tensors if is_float(tensor.dtype)]
-
-
-def _tensors_in(result: Any) -> list[Tensor]:
-    if isinstance(result, Tensor):
-        return [result]
-    if not isinstance(result, Mapping | tuple | list | None):
-        raise TypeError(f"An op must return te tensors, but returned {result!r:.80}.")
-    items = result.values() if isinstance(result, Mapping) else result or ()
-    return [tensor for item in items for tensor in _tensors_in(item)]

@@ -12,9 +12,10 @@ from lowering.cost.timing.model import Prediction, predict
 from lowering.ir.loops import Program
 from lowering.runtime.host import thread_count
 from lowering.runtime.kernel import Kernel
+from te.ir.complex_tensors import as_pairs
 from te.ir.graph import sizes_of, tensors_of
 from te.ir.sizes import named_sizes, shape_value
-from te.ir.tensor import Tensor, as_tensors
+from te.ir.tensor import Tensor
 
 
 def estimate_performance(
@@ -30,7 +31,7 @@ def estimate_performance(
     if isinstance(what, Program | Kernel):
         program = what.program if isinstance(what, Kernel) else what
         return estimate_program(program, _sizes(param_values, program.tensors))
-    results = as_tensors(what, "The things to estimate")
+    results = as_pairs(what, "The things to estimate")
     return estimate_tensors(results, PointCounter(_sizes(param_values, results)))
 
 

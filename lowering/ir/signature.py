@@ -87,6 +87,14 @@ class Signature(NamedTuple):
     def outputs(self) -> Sequence[Buffer]:
         return self.results[: len(self.results) - len(self.trimmed)]
 
+    def with_complex(self, places: Iterable[int]) -> Signature:
+        """Those at `places`, among the inputs and then the results, hold complex numbers."""
+        buffers, count = [*self.inputs, *self.results], len(self.inputs)
+        for place in places:
+            name, dtype, shape = buffers[place]
+            buffers[place] = Buffer(name, dtypes.complex_of(dtype), shape[:-1])
+        return self._replace(inputs=buffers[:count], results=buffers[count:])
+
     @classmethod
     def of(cls, program: Program) -> Signature:
         conditions = [s.parallel for s in descendants(program.body) if isinstance(s, For)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from lowering.ir.signature import Buffer
 from lowering.target import LINE_BYTES
-from te.core.dtypes import ITEM_SIZE, is_float
+from te.core.dtypes import ITEM_SIZE, is_complex, is_float
 from te.ir.tensor import Tensor
 
 Array = np.ndarray[Any, Any]
@@ -31,7 +31,7 @@ def as_input(value: Any, tensor: Buffer) -> Array:
             f"{tensor.name} got a masked array, and a kernel would read its masked elements. "
             "Pass .filled(value), and the mask as another input if it is needed."
         )
-    if isinstance(value, int | float | np.generic | list | tuple | range):
+    if isinstance(value, int | float | complex | np.generic | list | tuple | range):
         return _cast(array, tensor)
     if not _has_dtype(array, tensor):
         got = f"an array of {array.dtype.name}" if array.dtype.kind != "O" else f"{value!r:.80}"
@@ -55,7 +55,8 @@ def _has_dtype(array: Array, tensor: Buffer) -> bool:
 
 
 def _cast(numbers: Array, tensor: Buffer) -> Array:
-    if numbers.dtype.kind not in "biuf" and not is_float(numbers.dtype.name):
+    kinds = "biufc" if is_complex(tensor.dtype) else "biuf"
+    if numbers.dtype.kind not in kinds and not is_float(numbers.dtype.name):
         raise TypeError(f"{tensor.name} is {tensor.dtype}, but got {numbers.tolist()!r:.80}.")
     with np.errstate(all="ignore"):
         array = numbers.astype(tensor.dtype)

@@ -23,6 +23,7 @@ from lowering.runtime.program_cache import Lowered, graph_key, lower_once
 from lowering.runtime.progress import progress
 from lowering.target import host
 from te.ir import serialise
+from te.ir.complex_tensors import ComplexTensor, from_pairs, to_pairs
 from te.ir.graph import require_standalone
 from te.ir.sizes import named_sizes
 from te.ir.tensor import Tensor, as_tensors
@@ -51,11 +52,13 @@ def start_build(
     outputs: Tensor | Sequence[Tensor], inputs: Tensor | Sequence[Tensor], optimize: bool = True
 ) -> Kernel:
     """`build`, but the C compiler goes on in the background until the kernel's first use."""
-    graph = as_tensors(outputs, "The outputs"), as_tensors(inputs, "The inputs")
+    results = as_tensors(outputs, "The outputs", may_be_complex=True)
+    operands = as_tensors(inputs, "The inputs", may_be_complex=True)
+    graph = [*map(to_pairs, results)], [*map(to_pairs, operands)]
     require_standalone(graph[0])
-    return start_keyed_build(
-        graph_key(*graph), lambda: graph, isinstance(outputs, Tensor), optimize
-    )
+    places = [k for k, t in enumerate([*operands, *results]) if isinstance(t, ComplexTensor)]
+    keyed = _Keyed(graph_key(*graph), lambda: graph, places)
+    return Kernel(keyed, isinstance(outputs, Tensor), optimize)
 
 
 def start_keyed_build(
@@ -72,6 +75,7 @@ def start_keyed_build(
 class _Keyed(NamedTuple):
     key: str
     graph: Callable[[], Graph]
+    complex_places: Sequence[int] = ()  # of the inputs and then outputs whose pairs are complex
 
 
 class Kernel:
@@ -93,7 +97,9 @@ class Kernel:
             self._graph = program.graph
             with progress("scheduling a kernel"):
                 lowered = lower_once(f"{optimize} {program.key}", self._lower)
-        self.signature, source, constants = lowered
+        signature, source, constants = lowered
+        self._complex_places = () if isinstance(program, Program) else program.complex_places
+        self.signature = signature.with_complex(self._complex_places)
         self.source, self.threads = source.text(), thread_count()
         self._compilation = Compilation(self.source, source.files)
         self._library: Any = None
@@ -243,7 +249,7 @@ class Kernel:
     def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[Any, ...]]:
         outputs, inputs = self._graph()
         tables = serialise.dump([*inputs, *outputs], functions=False)
-        recipe = (tables, len(inputs), self._single, self._optimize)
+        recipe = (tables, len(inputs), self._single, self._optimize, *self._complex_places)
         return _restore, (FORMAT, pickle.dumps(recipe))
 
     def __repr__(self) -> str:
@@ -253,8 +259,10 @@ class Kernel:
 @functools.lru_cache(maxsize=32)  # a worker may be sent the same kernel with each task
 def _restore(version: int, stored: bytes) -> Kernel:
     serialise.require_format(version, FORMAT, "kernel")
-    tables, count, single, optimize = pickle.loads(stored)
+    tables, count, single, optimize, *complex_places = pickle.loads(stored)
     tensors = serialise.load(tables)
+    for place in complex_places:
+        tensors[place] = from_pairs(tensors[place])
     return build(tensors[count] if single else tensors[count:], tensors[:count], optimize)
 
 

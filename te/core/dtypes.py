@@ -67,8 +67,8 @@ def as_dtype(spec: Any) -> str:
         name = np.dtype(spelling).name if spec is not None else None
     except (TypeError, ValueError):
         name = None
-    if name not in ALL:
-        raise TypeError(f"{spec!r} is not a supported dtype. Use one of: {', '.join(ALL)}.")
+    if name not in TABLE:
+        raise TypeError(f"{spec!r} is not a supported dtype. Use one of: {', '.join(TABLE)}.")
     return str(name)
 
 
@@ -92,6 +92,15 @@ def is_narrow_float(dtype: str) -> bool:
 
 def computed_as(dtype: str) -> str:
     return TABLE[dtype].computed_as or dtype
+
+
+def part_of(dtype: str) -> str:
+    """The dtype of its real part."""
+    return TABLE[dtype].part or dtype
+
+
+def complex_of(part: str) -> str:
+    return "complex64" if computed_as(part) == "float32" else "complex128"
 
 
 def common_float(floats: Iterable[str]) -> str:

@@ -13,7 +13,18 @@ from te.core.reductions import exact, identity
 from te.frontend.local_tensors import LocalTensor, borrowing, outer_indices
 from te.index.simplify import simplify
 from te.ir.accesses import Access, checks_for, reads_in
-from te.ir.expr import Expr, as_expr, as_guard, as_index, common_type, convert
+from te.ir.complex_tensors import PLANE_SUFFIXES, ComplexTensor, blank
+from te.ir.expr import (
+    ComplexExpr,
+    Expr,
+    as_complex,
+    as_expr,
+    as_guard,
+    as_index,
+    common_type,
+    convert,
+    has_complex,
+)
 from te.ir.graph import attach, is_run_time_size
 from te.ir.origins import name_or
 from te.ir.scope import is_open
@@ -62,9 +73,8 @@ def as_shape(shape: Any, name: str) -> tuple[Node, ...]:
 def placeholder(shape: Any, dtype: Any = "float32", name: str | None = None) -> Tensor:
     """An input."""
     name = name_or(name, "x")
-    return Tensor(
-        name, as_shape(shape, name), dtypes.as_dtype("float32" if dtype is None else dtype)
-    )
+    extents = as_shape(shape, name)
+    return blank(name, extents, dtypes.as_dtype("float32" if dtype is None else dtype))
 
 
 def constant_tensor(value: Any, dtype: Any = None, name: str = "constant") -> Tensor:
@@ -72,10 +82,18 @@ def constant_tensor(value: Any, dtype: Any = None, name: str = "constant") -> Te
     if np.ma.is_masked(value):
         raise TypeError("tegrad has no masked arrays. Pass the data and the mask as two arrays.")
     array = np.asarray(value)
+    if dtypes.is_complex(kind := dtypes.as_dtype(array.dtype if dtype is None else dtype)):
+        is_weak = dtype is None and not isinstance(value, np.ndarray)
+        part = None if is_weak else dtypes.part_of(kind)
+        values = [x.tolist() if is_weak else x for x in (array.real, array.imag)]
+        names = [name + suffix for suffix in PLANE_SUFFIXES]
+        return ComplexTensor(name, [*map(constant_tensor, values, [part] * 2, names)])
+    if array.dtype.kind == "c":
+        raise TypeError(f"Complex numbers cannot be {kind}. Take their real or imaginary part.")
     if dtype is None and array.dtype.kind == "f" and not isinstance(value, np.ndarray):
-        narrow, precise = (constant_tensor(array, kind, name) for kind in ("float32", "float64"))
+        narrow, precise = (constant_tensor(array, each, name) for each in ("float32", "float64"))
         return narrow.weaken(precise)
-    tensor = Tensor(name, array.shape, dtypes.as_dtype(array.dtype if dtype is None else dtype))
+    tensor = Tensor(name, array.shape, kind)
     with np.errstate(over="ignore"):
         tensor.data = np.array(array, tensor.dtype, order="C")
     tensor.data.flags.writeable = False
@@ -194,8 +212,15 @@ def _define(labels: Sequence[str], exprs: Sequence[Expr], axes: tuple[Node, ...]
     """Tensors that one nest computes together."""
     extents, names = [axis.args[1] for axis in axes], [axis.data.name for axis in axes]
     writes, twins = [], []
-    for label, expr in zip(labels, exprs, strict=True):
-        tensor = Tensor(label, extents, expr.stored_dtype, names)
+    real_values = [
+        (label + suffix, part, dtypes.part_of(whole.stored_dtype))
+        for label, whole in zip(labels, exprs, strict=True)
+        for suffix, part in zip(
+            PLANE_SUFFIXES if has_complex([whole]) else [""], whole.parts, strict=True
+        )
+    ]
+    for label, expr, dtype in real_values:
+        tensor = Tensor(label, extents, dtype, names)
         value = stored(expr, tensor.dtype)
         check_scope(tensor.name, [value], axes)
         tensor.checks = checks_for(tensor.name, list(reads_in([(value, TRUE)], axes)))
@@ -203,7 +228,11 @@ def _define(labels: Sequence[str], exprs: Sequence[Expr], axes: tuple[Node, ...]
         twins += [Write(twin, axes, axes, expr.node) for twin in _weakened(tensor, expr)]
     for group in filter(None, (writes, twins)):
         attach(canonicalise_stage(Nest(tuple(group))))
-    return [write.tensor for write in writes]
+    made = (write.tensor for write in writes)
+    return [
+        ComplexTensor(label, [next(made), next(made)]) if has_complex([expr]) else next(made)
+        for label, expr in zip(labels, exprs, strict=True)
+    ]
 
 
 def scatter(
@@ -234,8 +263,38 @@ def scatter(
         raise IndexError(f"{name} has {len(extents)} axes, but is written at {len(place)} indices.")
     index = tuple(as_index(item, f"An index of {name}") for item in place)
     value, guard = as_expr(result[1]), as_guard(result[2] if result[2:] else None)
-    check_scope(name, [*index, value.node, guard], axes)
+    check_scope(name, [*index, *value.nodes, guard], axes)
+    if isinstance(init, np.ndarray | list | tuple) and np.ndim(init):
+        init = constant_tensor(init)
+    is_complex = has_complex([value]) or isinstance(init, ComplexTensor | ComplexExpr | complex)
+    if not is_complex:
+        return _scatter(name, extents, axes, index, value, guard, combine, init)
+    if combine != "sum":
+        raise TypeError(f"{name} is complex, so it has no order to combine by {combine!r}.")
+    starts = [None, None] if init is None else [init.real, init.imag]
+    (value,) = as_complex([value])
+    kinds = [
+        _scatter_dtype(part, start, combine)
+        for part, start in zip(value.parts, starts, strict=True)
+    ]
+    value = value.astype(dtypes.complex_of(dtypes.common_float(kinds)))
+    planes = [
+        _scatter(name + suffix, extents, axes, index, part, guard, combine, start)
+        for suffix, part, start in zip(PLANE_SUFFIXES, value.parts, starts, strict=True)
+    ]
+    return ComplexTensor(name, planes)
 
+
+def _scatter(
+    name: str,
+    extents: tuple[Node, ...],
+    axes: tuple[Node, ...],
+    index: tuple[Node, ...],
+    value: Expr,
+    guard: Node,
+    combine: str,
+    init: Any,
+) -> Tensor:
     tensor = Tensor(name, extents, _scatter_dtype(value, init, combine))
     start = assign(tensor, lambda at: _start(tensor, at, combine, init))
     node = stored(value, tensor.dtype)
@@ -278,10 +337,7 @@ def _scatter_dtype(value: Expr, init: Any, combine: str) -> str:
         value = value.astype("int64")
     if init is None or (is_whole_number(init) and value.dtype != "bool"):
         return value.stored_dtype
-    if isinstance(init, Tensor) or np.ndim(init):
-        start = Expr(ZERO, (init if isinstance(init, Tensor) else constant_tensor(init)).dtype)
-    else:
-        start = as_expr(init)
+    start = Expr(ZERO, init.dtype) if isinstance(init, Tensor) else as_expr(init)
     return Expr(value.node, *common_type([value, start])).stored_dtype
 
 

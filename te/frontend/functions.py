@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from te.core import special
-from te.core.dtypes import as_dtype
+from te.core.dtypes import as_dtype, is_complex
 from te.core.nodes import FALSE, TRUE
 from te.core.primitives import PRIMITIVES, Primitive, apply, conjoin
 from te.frontend.broadcasting import on_any, operate_on_any
 from te.frontend.define import constant_tensor
 from te.frontend.dispatch import dispatched
-from te.ir.expr import Expr, When, as_condition, as_expr, convert, operate, select
+from te.ir.expr import ComplexExpr, Expr, When, as_condition, as_expr, convert, operate, select
 
 _MAX_POLYGAMMA_ORDER = 100
 _LN_2, _LN_10, _ROOT_PI = math.log(2), math.log(10), math.sqrt(math.pi)
@@ -147,22 +147,66 @@ def polygamma(n: int, x: Any) -> Any:
     return operate_on_any("polygamma", float(n), x) if n else digamma(x)
 
 
-@dispatched
-def isinf(x: Any) -> Any:
-    """Whether x is infinite, of either sign."""
-    return on_any(lambda element: abs(as_expr(element)) == math.inf, x, name="isinf")
-
-
-@dispatched
-def isfinite(x: Any) -> Any:
-    """Whether x is neither infinite nor NaN."""
-    return on_any(lambda element: abs(as_expr(element)) < math.inf, x, name="isfinite")
+def _in_any_part(test: Callable[[Expr], Any], x: Any, name: str) -> Any:
+    return on_any(lambda value: any(*map(test, as_expr(value).parts)), x, name=name)
 
 
 @dispatched
 def isnan(x: Any) -> Any:
     """Whether x is NaN."""
-    return on_any(lambda element: operate("ne", element, element), x, name="isnan")
+    return _in_any_part(lambda part: part != part, x, "isnan")
+
+
+@dispatched
+def isinf(x: Any) -> Any:
+    """Whether x is infinite, of either sign."""
+    return _in_any_part(lambda part: abs(part) == math.inf, x, "isinf")
+
+
+@dispatched
+def isfinite(x: Any) -> Any:
+    """Whether x is neither infinite nor NaN."""
+
+    def element(value: Any) -> Expr:
+        return all(*(abs(part) < math.inf for part in as_expr(value).parts))
+
+    return on_any(element, x, name="isfinite")
+
+
+@dispatched
+def complex(real: Any, imag: Any) -> Any:
+    """The complex number with these parts."""
+    return on_any(ComplexExpr, real, imag, name="complex")
+
+
+@dispatched
+def real(x: Any) -> Any:
+    """The real part."""
+    return on_any(lambda value: as_expr(value).real, x, name="real")
+
+
+@dispatched
+def imag(x: Any) -> Any:
+    """The imaginary part, which for a real number is 0."""
+    return on_any(lambda value: as_expr(value).imag, x, name="imag")
+
+
+@dispatched
+def conj(x: Any) -> Any:
+    """The complex conjugate."""
+    return on_any(lambda value: as_expr(value).conj(), x, name="conj")
+
+
+@dispatched
+def angle(x: Any) -> Any:
+    """The angle from the positive real axis, from -pi to pi. Its slopes at 0 are 0."""
+
+    def element(value: Any) -> Expr:
+        z = as_expr(value)
+        turn = atan2(z.imag, z.real)
+        return select(z == 0, stop_gradient(turn), turn)
+
+    return on_any(element, x, name="angle")
 
 
 @dispatched
@@ -188,7 +232,8 @@ def const(value: Any, dtype: Any = None) -> Any:
     expr = as_expr(value)
     if dtype is None:
         return expr
-    convert(expr, as_dtype(dtype))  # refuses a number that does not fit
+    if not is_complex(as_dtype(dtype)):
+        convert(expr, as_dtype(dtype))  # refuses a number that does not fit
     return expr.astype(dtype)
 
 

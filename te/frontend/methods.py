@@ -11,12 +11,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from te.core.nodes import load
+from te.core.nodes import load, next_serial
 from te.frontend.broadcasting import elementwise, operate_on_any
+from te.frontend.complex_math import attach_complex_rules
 from te.frontend.local_tensors import LocalTensor
 from te.frontend.numpy_functions import ARRAY_METHODS, call_function
 from te.ir.expr import Expr, Scalar, describe_foreign, describe_own, refuse_foreign
 from te.ir.graph import attach
+from te.ir.origins import named_as_assigned
 from te.ir.stages import assign
 from te.ir.tensor import Tensor
 
@@ -34,7 +36,7 @@ _FOR_TORCH_METHODS = {
 
 def _is_operand(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return all(isinstance(item, numbers.Real) or _is_nested(item) for item in value)
+        return all(isinstance(item, numbers.Complex) or _is_nested(item) for item in value)
     return isinstance(value, Scalar | Expr | Tensor | np.ndarray)
 
 
@@ -101,7 +103,8 @@ def _astype(self: Tensor, dtype: Any) -> Tensor:
 
 
 def _part(self: Tensor, key: tuple[Any, ...]) -> Any:
-    return importlib.import_module("te.ops.subscripts").subscripted(self, key)
+    since, subscripts = next_serial(), importlib.import_module("te.ops.subscripts")
+    return named_as_assigned(subscripts.subscripted(self, key), since)
 
 
 def _missing(self: Tensor, name: str) -> NoReturn:
@@ -137,6 +140,7 @@ def _torch_function(
 
 
 def attach_methods() -> None:
+    attach_complex_rules()
     shared = {
         "__array_ufunc__": ARRAY_METHODS["__array_ufunc__"],
         "__torch_function__": classmethod(_torch_function),

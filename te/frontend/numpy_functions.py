@@ -22,6 +22,7 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "maximum": reducers.max,
     "minimum": reducers.min,
     "fabs": functions.abs,
+    "conjugate": functions.conj,
     "rint": functions.round,
     "expit": functions.sigmoid,
     "gammaln": functions.lgamma,
@@ -122,6 +123,9 @@ ARRAY_METHODS: dict[str, Any] = {
     "transpose": _transpose,
     "swapaxes": _swapaxes,
     "T": property(_transpose),
+    "real": property(functions.real),
+    "imag": property(functions.imag),
+    "conj": functions.conj,
     "mT": property(lambda x: _swapaxes(x, -2, -1)),
     "__matmul__": _from_ops("matmul"),
     "__rmatmul__": lambda x, other: ops().matmul(other, x),
@@ -131,6 +135,7 @@ ARRAY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **{getattr(np, name): _from_ops(name) for name in _SAME_IN_OPS.split()},
     **{getattr(np, name): ARRAY_METHODS[name] for name in ("dot", "std", "swapaxes", "var")},
     **{np.amax: _from_ops("max"), np.amin: _from_ops("min")},
+    **{np.real: functions.real, np.imag: functions.imag, np.angle: functions.angle},
     **{np.ndim: lambda x: x.ndim, np.shape: lambda x: x.shape},
 }
 

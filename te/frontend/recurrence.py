@@ -86,7 +86,9 @@ def iterate(
     states = States(init, "iterate" if name is None else str(name))
     names = states.names(name_or(name, "state"))
     (count,) = as_shape([steps], f"the history of {states.title}")
-    arity = next((n for n in (len(names) + 1, 2) if callable(body) and accepts(body, n)), None)
+    arity = next(
+        (n for n in (*range(len(names) + 1, 2, -1), 2) if callable(body) and accepts(body, n)), None
+    )
     step_name = index_names(body, arity, states.title)[0] if arity else "t"
     for _ in range(MAX_TRACES):
         loop = OpenLoop(count, step_name, reverse=bool(reverse))

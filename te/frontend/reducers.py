@@ -22,7 +22,18 @@ from te.frontend.broadcasting import operate_on_any
 from te.frontend.define import accepts
 from te.index.domains import loop_order
 from te.index.simplify import simplify
-from te.ir.expr import Expr, as_expr, as_guard, as_index, common_type, convert, operate, select
+from te.ir.expr import (
+    ComplexExpr,
+    Expr,
+    as_expr,
+    as_guard,
+    as_index,
+    common_type,
+    convert,
+    has_complex,
+    operate,
+    select,
+)
 from te.ir.origins import name_or
 
 
@@ -66,6 +77,12 @@ def _check_nesting(node: Node, axes: Sequence[Node]) -> Node:
 
 def _reduce(kind: str, expr: Any, axis: Any, where: Any, init: Any) -> Expr:
     axes, value = _as_axes(axis, kind), as_expr(expr)
+    if kind in ("sum", "prod") and has_complex([value]):
+        if kind == "sum":
+            total = ComplexExpr(*(_reduce(kind, part, axis, where, None) for part in value.parts))
+        else:
+            total = comm_reducer(lambda a, b: a * b, lambda _: 1, kind)(value, axis, where)
+        return total if init is None else operate(COMBINE_WITH[kind], init, total)
     if kind in ("max", "min"):
         value = _comparable(value)
     elif not dtypes.is_float(value.dtype):
@@ -139,6 +156,8 @@ def logsumexp(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Expr
     """`log(sum(exp(expr)))`, without overflow."""
     _as_axes(axis, "logsumexp")
     value = as_expr(expr)
+    if has_complex([value]):
+        return _complex_logsumexp(value, axis, where, init)
     value = value if dtypes.is_float(value.dtype) else value * 1.0
     wide = Expr(exact(value.node), weak=value.weak)  # the shift need not be rounded to float16
     peak = operate("stop_gradient", max(wide, axis=axis, where=where))
@@ -147,6 +166,14 @@ def logsumexp(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Expr
     result = select(total == 0, -math.inf, operate("log", total) + shift)
     result = Expr(result.node, value.dtype, value.weak)
     return result if init is None else operate("logaddexp", init, result)
+
+
+def _complex_logsumexp(value: Expr, axis: Any, where: Any, init: Any) -> Expr:
+    start = as_expr(-math.inf if init is None else init)
+    peak = operate("stop_gradient", max(max(value.real, axis=axis, where=where), start.real))
+    shift = select(abs(peak) < math.inf, peak, 0.0)
+    total = sum(operate("exp", value - shift), axis, where, operate("exp", start - shift))
+    return operate("add", operate("log", total), shift)
 
 
 def _first_best(kind: str, expr: Any, axis: Any, where: Any) -> Expr:
@@ -195,6 +222,9 @@ def comm_reducer(
             "te.comm_reducer(lambda a, b: a + b, lambda dtype: te.const(0, dtype))."
         )
 
+    def identity_of(types: Sequence[str]) -> Any:
+        return identity(*types) if accepts(identity, len(types)) else identity(types[0])
+
     def reducer(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
         several = isinstance(expr, tuple | list)
         count = len(expr) if several else 1
@@ -212,6 +242,19 @@ def comm_reducer(
 
         axes, values = _as_axes(axis, label), unpack(expr, "its input")
         types = [value.stored_dtype for value in values]
+        if has_complex(values):
+
+            def split(items: Any, what: str) -> tuple[Expr, ...]:
+                return _real_parts(unpack(items, what), values)
+
+            def combine_parts(*halves: Sequence[Expr]) -> tuple[Expr, ...]:
+                wholes = (pack(_joined(half, values)) for half in halves)
+                return split(combine(*wholes), "the result of combine")
+
+            unit = split(identity_of(types), "its identity")
+            start = None if init is None else split(init, "init")
+            on_parts = comm_reducer(combine_parts, lambda *_: unit, label)
+            return pack(_joined(on_parts(split(expr, "its input"), axis, where, start), values))
         for _ in range(2):  # once more if `combine` widens a component
             stand_ins = [
                 Expr(parameter(position, dtypes.computed_as(dtype)), dtype)
@@ -227,7 +270,7 @@ def comm_reducer(
         def typed(items: Sequence[Expr]) -> tuple[Node, ...]:
             return tuple(convert(item, dtype) for item, dtype in zip(items, types, strict=True))
 
-        neutral = identity(*types) if accepts(identity, count) else identity(types[0])
+        neutral = identity_of(types)
         combiner = Combiner(label, typed(results), typed(unpack(neutral, "its identity")))
         parts = walk([*combiner.results, *combiner.identity])
         if builtins.any(part.op in ("load", "var", "reduce", "size") for part in parts):
@@ -248,3 +291,15 @@ def comm_reducer(
 
     reducer.__name__ = label
     return reducer
+
+
+def _real_parts(items: Sequence[Expr], like: Sequence[Expr]) -> tuple[Expr, ...]:
+    pairs = zip(items, like, strict=True)
+    return tuple(
+        part for x, model in pairs for part in ((x.real, x.imag) if has_complex([model]) else (x,))
+    )
+
+
+def _joined(parts: Sequence[Expr], like: Sequence[Expr]) -> list[Expr]:
+    rest = iter(parts)
+    return [ComplexExpr(next(rest), next(rest)) if has_complex([x]) else next(rest) for x in like]

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from te.core import dtypes
 from te.core.nodes import TRUE, Node, load
 from te.core.primitives import apply, cast, conjoin
+from te.frontend.complex_scan import scan_by_parts
 from te.frontend.define import (
     as_arguments,
     as_shape,
@@ -70,7 +72,14 @@ def scan(
     axes run as nested loops, the first outermost. With a tuple for `init`, `step` takes and
     returns a tuple of states.
     """
-    name, several = name_or(name, "scan"), isinstance(init, tuple)
+    name = name_or(name, "scan")
+    return scan_by_parts(partial(_scan, name, shape, axis, reverse), step, init, dtype, name)
+
+
+def _scan(
+    name: str, shape: Any, axis: Any, reverse: Any, step: Callable[..., Any], init: Any, dtype: Any
+) -> Any:
+    several = isinstance(init, tuple)
     extents = as_shape(shape, name)
     names = index_names(step, len(extents), name, skip=1)
     axes = index_variables(names, extents)

@@ -7,16 +7,21 @@ from typing import Any
 import numpy as np
 
 from te.frontend.define import accepts, compute, constant_tensor
+from te.ir.complex_tensors import PLANE_SUFFIXES, ComplexTensor, join_planes, planes_of
 from te.ir.expr import Expr, Scalar
 from te.ir.tensor import Tensor, as_tensors
 
 
 class States:
-    """`init` gives the structure, and `starts` are its leaves. Errors name the loop by `title`."""
+    """`init` gives the structure, and `starts` are its leaves. Errors name the loop by `title`.
+
+    A complex leaf is two of the tensors that a loop carries.
+    """
 
     def __init__(self, init: Any, title: str) -> None:
         self.title, self._init = title, init
-        self.starts = self.flatten(init, f"The initial states of {title}")
+        self._wholes = self._leaves(init, f"The initial states of {title}")
+        self.starts = [plane for whole in self._wholes for plane in planes_of(whole)]
         if not self.starts:
             raise ValueError(f"{title} needs at least one state.")
 
@@ -31,9 +36,26 @@ class States:
 
         found = list(keys(self._init, None))
         numbers = range(len(found)) if len(found) > 1 else [""]
-        return [f"{stem}{n}" if k is None else str(k) for k, n in zip(found, numbers, strict=True)]
+        names = (f"{stem}{n}" if k is None else str(k) for k, n in zip(found, numbers, strict=True))
+        return [
+            name + suffix
+            for name, whole in zip(names, self._wholes, strict=True)
+            for suffix in (PLANE_SUFFIXES if isinstance(whole, ComplexTensor) else [""])
+        ]
 
     def flatten(self, tree: Any, role: str) -> list[Tensor]:
+        tensors: list[Tensor] = []
+        for start, leaf in zip(self._wholes, self._leaves(tree, role), strict=True):
+            if isinstance(leaf, ComplexTensor) and not isinstance(start, ComplexTensor):
+                raise TypeError(
+                    f"A state of {self.title} starts as {start} but its next value is {leaf}. "
+                    f"Start it as a complex number, or convert it with .astype({leaf.dtype!r})."
+                )
+            is_narrower = isinstance(start, ComplexTensor) and not isinstance(leaf, ComplexTensor)
+            tensors += planes_of(leaf + 0j if is_narrower else leaf)
+        return tensors
+
+    def _leaves(self, tree: Any, role: str) -> list[Tensor]:
         """An array stands for a constant tensor, and an element for a tensor of rank 0."""
 
         def leaves(like: Any, found: Any) -> list[Any]:
@@ -50,7 +72,7 @@ class States:
             pairs = zip(_children(like), parts, strict=True)
             return [leaf for child, part in pairs for leaf in leaves(child, part)]
 
-        return as_tensors([*map(_as_state, leaves(self._init, tree))], role)
+        return as_tensors([*map(_as_state, leaves(self._init, tree))], role, may_be_complex=True)
 
     def _require(self, is_alike: bool, like: Any, found: Any) -> None:
         if not is_alike:
@@ -58,7 +80,7 @@ class States:
             raise ValueError(f"{self.title} has {expected}, but its body returned {actual}.")
 
     def unflatten(self, tensors: Sequence[Any]) -> Any:
-        remaining = iter(tensors)
+        remaining = iter(join_planes(tensors, self._wholes))
 
         def rebuilt(like: Any) -> Any:
             if not _is_container(like):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import opcode
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -18,10 +18,11 @@ from te.index.prover import proves
 from te.index.simplify import simplify
 from te.ir.size_guards import decide
 
-Scalar = bool | int | float | np.generic
+Scalar = bool | int | float | complex | np.generic
 
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _MAX_UNROLLED_POWER = 4
+COMPLEX_RULES: dict[str, Callable[..., Expr]] = {}  # te/frontend/complex_math.py fills it
 _LIBRARIES = {"torch": "a PyTorch tensor", "jax": "a JAX array", "jaxlib": "a JAX array"}
 _SUBSCRIPT = opcode.opmap.get("BINARY_SUBSCR", opcode.opmap["BINARY_OP"])
 
@@ -84,8 +85,24 @@ class Expr(Operators):
         return self
 
     @property
+    def parts(self) -> tuple[Expr, ...]:
+        """The real expressions that it is made of."""
+        return (self,)
+
+    @property
     def nodes(self) -> tuple[Node, ...]:
-        return (self.node,)
+        return tuple([part.node for part in self.parts])
+
+    @property
+    def real(self) -> Expr:
+        return self.parts[0]
+
+    @property
+    def imag(self) -> Expr:
+        return Expr(const(0, self.node.dtype), self.dtype, self.weak)
+
+    def conj(self) -> Expr:
+        return self
 
     def with_nodes(self, nodes: Sequence[Node]) -> Expr:
         return Expr(nodes[0], self.dtype, self.weak)
@@ -98,6 +115,8 @@ class Expr(Operators):
 
     def astype(self, dtype: Any) -> Expr:
         dtype = dtypes.as_dtype(dtype)
+        if dtypes.is_complex(dtype):
+            return ComplexExpr(*(x.astype(dtypes.part_of(dtype)) for x in (self.real, self.imag)))
         return Expr(cast(self.node, dtype), dtype)
 
     @property
@@ -157,6 +176,69 @@ class Expr(Operators):
 
     def __repr__(self) -> str:
         return repr(self.node)
+
+
+class ComplexExpr(Expr):
+    """Two real expressions of one float dtype. It has no node, so no pass ever meets one."""
+
+    __slots__ = ("_parts",)
+
+    def __init__(self, real: Any, imag: Any) -> None:
+        self._parts = _alike([as_expr(real), as_expr(imag)])
+        self.dtype, self.weak = dtypes.complex_of(self.real.dtype), self.real.weak
+
+    @property
+    def node(self) -> NoReturn:  # type: ignore[override]
+        raise TypeError(
+            f"`{self!r:.80}` is complex, but is used where only a real number can be. "
+            "Take te.real, te.imag, te.abs or te.angle of it."
+        )
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self._parts
+
+    @property
+    def imag(self) -> Expr:
+        return self._parts[1]
+
+    def conj(self) -> Expr:
+        return ComplexExpr(self.real, -self.imag)
+
+    def with_nodes(self, nodes: Sequence[Node]) -> Expr:
+        return ComplexExpr(*(self.real.with_nodes([node]) for node in nodes))
+
+    def astype(self, dtype: Any) -> Any:
+        return self != 0 if dtypes.as_dtype(dtype) == "bool" else super().astype(dtype)
+
+    @property
+    def stored_dtype(self) -> str:
+        return dtypes.complex_of(dtypes.common_float(part.stored_dtype for part in self._parts))
+
+    def __hash__(self) -> int:
+        return hash(self.nodes)
+
+    def __repr__(self) -> str:
+        return f"complex({self.real}, {self.imag})"
+
+
+def _alike(parts: Sequence[Expr]) -> tuple[Expr, ...]:
+    """In the one float dtype that complex numbers made of them are computed in."""
+    dtype, weak = common_type(parts)
+    if not dtypes.is_float(dtype):
+        dtype, weak = "float64", True
+    dtype = dtypes.computed_as(dtype)
+    return tuple([Expr(convert(part, dtype), dtype, weak) for part in parts])
+
+
+def as_complex(exprs: Sequence[Expr]) -> list[ComplexExpr]:
+    """All in their common dtype."""
+    parts = _alike([part for expr in exprs for part in (expr.real, expr.imag)])
+    return list(map(ComplexExpr, parts[::2], parts[1::2]))
+
+
+def has_complex(exprs: Iterable[Any]) -> bool:
+    return any(isinstance(expr, ComplexExpr) for expr in exprs)
 
 
 class When(NamedTuple):
@@ -219,10 +301,18 @@ def as_expr(value: Any) -> Expr:
         return Expr(const(int(value), "int64" if value < 2**63 else "uint64"), weak=True)
     if isinstance(value, int | float | np.floating):
         return Expr(const(float(value), "float64"), weak=True)
+    if isinstance(value, complex | np.complexfloating):
+        return ComplexExpr(value.real, value.imag)
     if isinstance(value, np.generic) and dtypes.is_float(value.dtype.name):  # of ml_dtypes
         return as_expr(float(value))
     refuse_foreign([value])
     raise TypeError(f"Expected a number or an element of a tensor, but got {value!r:.80}.")
+
+
+def as_weak(value: Any) -> Expr:
+    """A float or a complex number that takes the precision that it meets, as Python's do."""
+    parts = [Expr(cast(node, "float64"), weak=True) for node in as_expr(value).nodes]
+    return ComplexExpr(*parts) if parts[1:] else parts[0]
 
 
 def as_index(value: Any, role: str) -> Node:
@@ -239,6 +329,9 @@ def as_index(value: Any, role: str) -> Node:
 
 def common_type(exprs: Sequence[Expr]) -> tuple[str, bool]:
     """(dtype, whether it is weak) by NumPy 2's rules, except that nothing weak widens a float."""
+    if has_complex(exprs):
+        first = as_complex(exprs)[0]
+        return first.dtype, first.weak
     strong = [expr.dtype for expr in exprs if not expr.weak]
     floats = [dtype for dtype in strong if dtypes.is_float(dtype)]
     if floats:
@@ -270,6 +363,8 @@ def convert(expr: Expr, dtype: str) -> Node:
 def operate(op: str, *operands: Any) -> Expr:
     """The primitive `op` on expressions and numbers, after promotion."""
     exprs = [as_expr(operand) for operand in operands]
+    if has_complex(exprs):
+        return _operate_on_complex(op, exprs)
     kind = PRIMITIVES[op].kind
     dtype, weak = common_type(exprs)
     if kind == "compare":
@@ -297,6 +392,17 @@ def operate(op: str, *operands: Any) -> Expr:
         is_whole = op == "whole_power" or not dtypes.is_float(exprs[1].dtype)
         return Expr(_power(nodes[0], nodes[1], is_whole), dtype, weak)
     return Expr(apply(op, *nodes), dtype, weak)
+
+
+def _operate_on_complex(op: str, exprs: list[Expr]) -> Expr:
+    if op not in COMPLEX_RULES:
+        value = next(expr for expr in exprs if isinstance(expr, ComplexExpr))
+        what = "An order" if PRIMITIVES[op].kind == "compare" else PRIMITIVES[op].symbol or op
+        raise TypeError(
+            f"{what} is defined only for real numbers, but `{value!r:.80}` is complex. "
+            "Take te.real, te.imag, te.abs or te.angle of it."
+        )
+    return COMPLEX_RULES[op](*as_complex(exprs))
 
 
 def _gives_fractions(base: Expr, exponent: Expr) -> bool:
@@ -344,7 +450,7 @@ def _power(base: Node, exponent: Node, is_whole: bool) -> Node:
 
 
 def as_condition(value: Any) -> Node:
-    return cast(as_expr(value).node, "bool")
+    return as_expr(value).astype("bool").node
 
 
 def as_guard(where: Any) -> Node:
@@ -353,6 +459,9 @@ def as_guard(where: Any) -> Node:
 
 def select(condition: Any, taken: Any, other: Any) -> Expr:
     branches = [as_expr(taken), as_expr(other)]
+    if has_complex(branches):
+        first, second = as_complex(branches)
+        return ComplexExpr(*map(select, [condition] * 2, first.parts, second.parts))
     dtype, weak = common_type(branches)
     if not dtypes.is_float(dtype) and all(branch.node.op == "const" for branch in branches):
         weak = False  # or it would wrap around, unchecked, beside a narrow integer

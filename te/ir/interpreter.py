@@ -16,6 +16,7 @@ from te.core import dtypes
 from te.core.nodes import TRUE, Node, in_order, walk
 from te.core.primitives import PRIMITIVES
 from te.core.reductions import COMBINE_WITH, Reduction, parameter
+from te.ir.complex_tensors import array_from_pairs, array_to_pairs, to_pairs
 from te.ir.graph import checks_of, require_standalone, sizes_of, stages_of, tensors_of
 from te.ir.loops import Loop, add_exit_tests, flattened, fold_storage, structured
 from te.ir.sizes import named_sizes, shape_value, size_value, solve_sizes
@@ -198,17 +199,26 @@ def _run(
             return interpreter
 
 
+def _as_array(value: Any, tensor: Tensor) -> Array:
+    if dtypes.is_complex(tensor.dtype):
+        return array_to_pairs(np.asarray(value, tensor.dtype))
+    if np.iscomplexobj(value):
+        raise TypeError(f"{tensor.name} is {tensor.dtype}, but was given complex numbers.")
+    return np.asarray(value, tensor.dtype)
+
+
 def evaluate(
     outputs: Tensor | Sequence[Tensor],
     inputs: Mapping[Tensor, Any],
     sizes: Mapping[Any, int] | None = None,
 ) -> Any:
     """The values of one tensor or of several, given an array for each placeholder."""
-    wanted = as_tensors(outputs, "The outputs")
+    given = as_tensors(outputs, "The outputs", may_be_complex=True)
+    wanted = list(map(to_pairs, given))
     require_standalone(wanted)
     if not isinstance(inputs, Mapping) or not all(isinstance(key, Tensor) for key in inputs):
         raise TypeError("The inputs must map placeholders to arrays, as in {x: array}.")
-    arrays = {tensor: np.asarray(value, tensor.dtype) for tensor, value in inputs.items()}
+    arrays = {to_pairs(tensor): _as_array(value, tensor) for tensor, value in inputs.items()}
 
     def missing(tensors: Sequence[Tensor]) -> list[Tensor]:
         return [t for t in tensors_of(tensors) if t.is_placeholder and t not in arrays]
@@ -231,5 +241,9 @@ def evaluate(
         if t.length is None
         else interpreter.array(t)[: interpreter.array(t.length)]
         for t in wanted
+    ]
+    results = [
+        array if tensor is real else array_from_pairs(array)
+        for array, tensor, real in zip(results, given, wanted, strict=True)
     ]
     return results[0] if isinstance(outputs, Tensor) else tuple(results)

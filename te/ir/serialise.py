@@ -294,11 +294,17 @@ def load_one(tables: Tables, given: Sequence[Tensor] = ()) -> Tensor:
     return load(tables, given)[0]
 
 
-def reduce_tensor(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
+def with_placeholders(tensors: Sequence[Tensor]) -> tuple[Tables, list[Tensor]]:
     """Placeholders go through pickle itself, so tensors that are pickled together share them."""
-    inputs = [t for t in reachable([tensor]) if t.is_placeholder and t is not tensor]
+    inputs = [
+        t for t in reachable(tensors) if t.is_placeholder and all(t is not u for u in tensors)
+    ]
     inputs.sort(key=lambda t: t.serial)
-    return load_one, (dump([tensor], inputs), inputs)
+    return dump(tensors, inputs), inputs
+
+
+def reduce_tensor(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
+    return load_one, with_placeholders([tensor])
 
 
 def _little(dtype: str) -> np.dtype[Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from te.core.dtypes import teach_numpy
+from te.core.dtypes import is_complex, teach_numpy
 from te.core.nodes import Extent, Node, as_node, load, next_serial
 from te.ir.expr import Expr, Operators, as_index, describe_foreign
 from te.ir.origins import as_name
@@ -112,6 +112,10 @@ class Tensor(Operators):
     if TYPE_CHECKING:  # the front end attaches these, in te/frontend/methods.py
 
         def astype(self, dtype: Any) -> Tensor: ...
+        @property
+        def real(self) -> Tensor: ...
+        @property
+        def imag(self) -> Tensor: ...
         def _part(self, key: tuple[Any, ...]) -> Tensor: ...
         def __matmul__(self, other: Any) -> Any: ...
         def __eq__(self, other: object) -> Any: ...
@@ -153,7 +157,9 @@ def default_axis_names(rank: int) -> tuple[str, ...]:
     return tuple(_AXIS_NAMES[:rank] if rank <= len(_AXIS_NAMES) else (f"i{k}" for k in range(rank)))
 
 
-def as_tensors(what: Tensor | Sequence[Tensor], role: str) -> list[Tensor]:
+def as_tensors(
+    what: Tensor | Sequence[Tensor], role: str, may_be_complex: bool = False
+) -> list[Tensor]:
     """One tensor or several, as a list."""
     tensors: list[Any]
     try:
@@ -165,5 +171,10 @@ def as_tensors(what: Tensor | Sequence[Tensor], role: str) -> list[Tensor]:
             raise TypeError(
                 f"{role} must be te tensors, made by te.placeholder or te.compute, "
                 f"but one is {describe_foreign(tensor) or f'of type {type(tensor).__name__}'}."
+            )
+        if is_complex(tensor.dtype) and not may_be_complex:
+            raise TypeError(
+                f"{role} must be real, but {tensor.name} is {tensor.dtype}. "
+                "Take it apart with te.real and te.imag."
             )
     return tensors

@@ -15,8 +15,10 @@ from te.frontend.define import compute, constant_tensor
 from te.frontend.dispatch import dispatched
 from te.frontend.local_tensors import LocalTensor, as_local
 from te.ir.expr import Expr, Scalar, as_expr, describe_foreign, select
+from te.ir.expr import as_weak as as_weak
 from te.ir.size_guards import is_matching_shapes, matching_shapes
 from te.ir.tensor import Tensor
+from te.ops.complex_operands import complex_form
 from te.ops.indexing import Size, as_size, is_below
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -77,7 +79,7 @@ def operator(function: Function) -> Function:
         given = dict(zip(positional, args, strict=False)) | kwargs
         is_outermost = not is_matching_shapes()
         with matching_shapes():
-            result = function(*args, **kwargs)
+            result = complex_form(function, given.values())(*args, **kwargs)
             if isinstance(result, LocalTensor) and not result.ndim and is_outermost:
                 return result.element()
             weak = _weak_operands([given.get(name) for name in tensors])
@@ -155,11 +157,6 @@ def _weakened(x: Tensor, is_long: bool) -> Tensor:
     return elementwise(as_weak, x, name=x.name)
 
 
-def as_weak(value: Any) -> Expr:
-    """A float that takes the precision that it meets, as Python's do."""
-    return Expr(as_expr(value).astype("float64").node, weak=True)
-
-
 def as_element_of(x: Tensor, value: Any) -> Expr:
     """A number in the dtype of x, and weak if x is."""
     return as_expr(value).astype(x.dtype) if x.precise is None else as_weak(value)
@@ -208,7 +205,7 @@ def as_tensor(value: Any, role: str) -> Tensor:
 
 def as_float(x: Tensor) -> Tensor:
     """Integers become weak floats, as they do when divided, and so keep their digits."""
-    return x if dtypes.is_float(x.dtype) else elementwise(as_weak, x, name=x.name)
+    return x if dtypes.is_inexact(x.dtype) else elementwise(as_weak, x, name=x.name)
 
 
 def as_number(value: Any, role: str) -> Expr:

@@ -88,6 +88,10 @@ abs = _unary("abs")
 isnan = _unary("isnan")
 isinf = _unary("isinf")
 isfinite = _unary("isfinite")
+real = _unary("real")
+imag = _unary("imag")
+conj = _unary("conj")
+angle = _unary("angle")
 negative = _unary("negative", _negative)
 
 add = _binary("add", "a + b.", lambda a, b: a + b)
@@ -115,6 +119,8 @@ less_equal = _binary("less_equal", "a <= b.", lambda a, b: a <= b)
 def round(x: Tensor, decimals: int = 0) -> Tensor:
     """Round to a number of decimal places, and halves to even."""
     decimals = as_integer(decimals, "The decimals of round")
+    if dtypes.is_complex(x.dtype):
+        return pointwise("round", te.complex, round(x.real, decimals), round(x.imag, decimals))
     if not decimals or (decimals > 0 and not dtypes.is_float(x.dtype)):
         return pointwise("round", te.round, x)
     if not dtypes.is_float(x.dtype):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import te
+from te.core.dtypes import is_complex
 from te.index.domains import ASSUMED_SIZE
 from te.ir.expr import Expr, common_type, convert
 from te.ir.tensor import Tensor
@@ -63,6 +64,8 @@ def _contract(
     dtype, weak = common_type([term.tensor[(0,) * term.tensor.ndim] for term in terms])
 
     def promoted(value: Expr) -> Expr:
+        if is_complex(dtype) and not weak:
+            return value.astype(dtype)
         return as_weak(value) if weak else Expr(convert(value, dtype)).astype(dtype)
 
     def labels_of(group: Sequence[_Term]) -> list[Label]:

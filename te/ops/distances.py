@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
+from te.core.dtypes import is_complex
 from te.frontend.broadcasting import broadcast_read, broadcast_shape
 from te.ir.tensor import Tensor
 from te.ops import reductions
@@ -85,7 +86,8 @@ def _spread(
     freedom = te.max(count - as_number(correction, f"The correction of {name}"), 0)
 
     def deviation(i: Index) -> Any:
-        return x[i] - centre[without(i, axes)]
+        difference = x[i] - centre[without(i, axes)]
+        return te.abs(difference) if is_complex(x.dtype) else difference
 
     if name == "var":
         return reduced(x, axes, keepdims, name, lambda i, r: te.sum(deviation(i) ** 2, r) / freedom)

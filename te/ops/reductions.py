@@ -135,7 +135,7 @@ def mean(
 ) -> Tensor:
     """The average over the given axes, by default all. That of integers is float64."""
     dtype, keepdims = _dtype_and_keepdims(dtype, keepdims)
-    default = x.dtype if dtypes.is_float(x.dtype) else "float64"
+    default = x.dtype if dtypes.is_inexact(x.dtype) else "float64"
     dtype, mask = dtypes.as_dtype(default if dtype is None else dtype), _mask(x, where)
     count = product(x.shape[at] for at in axes_of(x, axis))
 
@@ -177,7 +177,7 @@ def collapse_sum_like(x: Tensor, like: Tensor) -> Tensor:
 
 def _running(name: str, x: Tensor, axis: int | None, dtype: Any, reverse: bool) -> Tensor:
     x, at = along(x, axis)
-    default = x.dtype if dtypes.is_float(x.dtype) or x.dtype == "uint64" else "int64"
+    default = x.dtype if dtypes.is_inexact(x.dtype) or x.dtype == "uint64" else "int64"
     dtype = dtypes.as_dtype(default if dtype is None else dtype)
     working, is_sum = dtypes.computed_as(dtype), name == "cumsum"
 

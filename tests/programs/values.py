@@ -42,6 +42,8 @@ SPECIAL = (
     lambda x: te.log10(1 + x * x),
     lambda x: te.hypot(x, 0.5),
     lambda x: (1.5 + x * x) ** -2,
+    lambda x: te.imag(te.exp(1j * x) / (2 + 0.1j * x)),
+    lambda x: te.abs(te.sqrt(te.complex(x, 1))),
 )
 BINARY = (
     *(operator.add, operator.add, operator.add, operator.sub, operator.sub),
@@ -100,7 +102,23 @@ class Values(Indices):
         while points([index.dim for index in indices]) > self.most_points:
             indices.pop()
         source = self.floats([index.dim for index in indices])
-        return Value(source.tensor[tuple(index.expr for index in indices)])
+        at = tuple(index.expr for index in indices)
+        is_indirect = at and self.variants.random() < 0.12
+        return Value(self.indirectly(source.tensor, at) if is_indirect else source.tensor[at])
+
+    def indirectly(self, x, at):
+        """About `x[at]`, by way of a slice or of another dtype."""
+        i, rest = at[0], at[1:]
+        ways = [
+            lambda: x[::-1, None][(x.shape[0] - 1 - i, 0, *rest)],
+            lambda: x[i, ...][rest],
+            lambda: x.T[at[::-1]],
+            lambda: te.if_then_else(i % 2 == 0, x[::2][(i // 2, *rest)], x[1::2][(i // 2, *rest)]),
+            lambda: (te.complex(x, 2 * x) * (0.2 - 0.4j))[at].real,
+        ]
+        if not self.smooth:
+            ways.append(lambda: x.astype("bfloat16")[at].astype(x.dtype))
+        return self.variants.choice(ways)()
 
     def read(self, scope):
         if self.sources and self.chance(0.6):

@@ -56,7 +56,7 @@ TYPE_ERRORS = [
     (lambda: h(lambda out, i, j: 0, (4, 3), axis="i"), "must be an integer or a tuple, not 'i'"),
     (lambda: te.var(3), "A size needs a name, such as te.var('n'), but got 3"),
     (lambda: te.var("rate", "float32"), "The size rate is an integer"),
-    (lambda: te.placeholder((2,), "complex64"), "'complex64' is not a supported dtype. Use one of"),
+    (lambda: te.placeholder((2,), "U3"), "'U3' is not a supported dtype. Use one of"),
     (lambda: te.placeholder((None, 2), name="p"), "shape of p must be made of integers and sizes"),
     (lambda: te.placeholder((n / 2,), name="p"), "A size in the shape of p must be an integer"),
     (lambda: te.compute((2,), name="y"), "y needs a function of its indices: te.compute"),

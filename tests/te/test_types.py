@@ -24,7 +24,10 @@ def stored(expr):
 def test_pairs_of_dtypes():
     for a, b in itertools.product(dtypes.ALL, repeat=2):
         floats = [dtype for dtype in (a, b) if dtype in dtypes.FLOATS]
-        expected = np.result_type(*(floats or (a, b))).name
+        if "bfloat16" in floats:  # which NumPy cannot promote
+            expected = {"float16": "float32"}.get(max(floats), max(floats))
+        else:
+            expected = np.result_type(*(floats or (a, b))).name
         for function in (operator.mul, te.max, lambda u, v: te.if_then_else(u > v, u, v)):
             assert stored(function(element(a), element(b))) == expected, (a, b)
 

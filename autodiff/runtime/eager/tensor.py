@@ -21,13 +21,15 @@ from autodiff.runtime.eager.numpy_functions import (
 )
 from autodiff.runtime.frameworks.numpy import as_head
 from autodiff.runtime.tracing.arguments import family_of, flatten, supported_dtype
-from autodiff.runtime.tracing.arrays import is_inexact
+from autodiff.runtime.tracing.arrays import is_complex, is_inexact
+from autodiff.runtime.tracing.pairs import from_pairs, to_pairs
 from lowering.runtime.arrays import Array
 from te.core.dtypes import as_dtype
 from te.frontend.broadcasting import elementwise
 from te.frontend.numpy_functions import ARRAY_METHODS
-from te.ir.expr import Expr, Operators, operate
+from te.ir.expr import Expr, Operators, as_weak, operate
 
+_PYTHON_VALUES = (int, float, complex, list, tuple)
 _ops: Any = te.ops  # annotated for te tensors, and reached by others through `__te_function__`
 
 
@@ -40,13 +42,15 @@ class tensor(Operators):
     def __init__(self, data: Any, dtype: Any = None) -> None:
         array = np.asarray(_unmasked(data))
         if dtype is None:
-            plain_floats = array.dtype.kind == "f" and not family_of(data)
-            dtype = "float32" if plain_floats else array.dtype
+            plain = {} if family_of(data) else {"f": "float32", "c": "complex64"}
+            dtype = plain.get(array.dtype.kind, array.dtype)
         name = (
             supported_dtype(dtype, "The data of autodiff.tensor")
             if dtype is array.dtype
             else as_dtype(dtype)
         )
+        if array.dtype.kind == "c" and not name.startswith("complex"):
+            raise TypeError(f"Complex numbers cannot be {name}. Take their real or imaginary part.")
         self._start(np.array(array, name, order="C"), tape.Step())
 
     def _start(self, array: Array, step: tape.Step) -> tensor:
@@ -54,6 +58,11 @@ class tensor(Operators):
         self._is_exposed = False  # whether the user may hold the array, and write to it
         self._grad: Array | None = None
         self._slot, self._is_leaf = step.add_output(self), step.call is None
+        return self
+
+    def _as_complex(self) -> tensor:
+        """A result that holds pairs becomes complex. The tape goes on dealing in pairs."""
+        self._array = from_pairs(self._array)
         return self
 
     @property
@@ -99,8 +108,9 @@ class tensor(Operators):
         The head `grad` is broadcast to this tensor's shape and cast to its dtype. It defaults to 1.
         """
         head = self._as_gradient(1 if grad is None else grad)
-        for owner, gradient in tape.gradients(self._slot, head):
-            owner._grad = gradient
+        for owner, gradient in tape.gradients(self._slot, to_pairs(head)):
+            is_pairs = gradient is not None and is_complex(owner)
+            owner._grad = from_pairs(gradient) if is_pairs else gradient
 
     def __te_function__(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -121,7 +131,7 @@ class tensor(Operators):
         return trace.pack([tensor.__new__(tensor)._start(array, step) for array in call.outputs])
 
     def _operate(self, op: str, *operands: Any) -> Any:
-        if not all(isinstance(x, int | float | list | tuple) or family_of(x) for x in operands):
+        if not all(isinstance(x, _PYTHON_VALUES) or family_of(x) for x in operands):
             return NotImplemented
         # A number is passed at run time, so that a changing learning rate compiles nothing new.
         # A whole number stays a constant where the result may depend on knowing it.
@@ -130,12 +140,12 @@ class tensor(Operators):
         for x in operands:
             if isinstance(x, list | tuple):
                 x = _constant(x)
-                is_weak = x.dtype.kind == "f"
+                is_weak = is_inexact(x)
             else:
-                is_weak = isinstance(x, float | np.floating) or (
+                is_weak = isinstance(x, float | complex | np.inexact) or (
                     type(x) is int and not fixed_integers
                 )
-            values.append(np.array(x, "float64") if is_weak else x)
+            values.append(np.array(x, np.result_type(x, np.float64)) if is_weak else x)
             weak.append(is_weak)
         return _arithmetic(op, tuple(weak), *values)
 
@@ -155,7 +165,7 @@ class tensor(Operators):
 
     def _shifted(self, shift: np.ufunc, amount: Any) -> Any:
         """`w -= rate * w.grad` updates `w` itself. For a tensor `v`, `w -= v` is `w = w - v`."""
-        plain = isinstance(amount, int | float | list) or family_of(amount) == "numpy"
+        plain = isinstance(amount, int | float | complex | list) or family_of(amount) == "numpy"
         if not plain or not is_inexact(self):
             return NotImplemented
         amount = _constant(amount) if isinstance(amount, list) else _unmasked(amount)
@@ -213,6 +223,9 @@ class tensor(Operators):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __int__(self) -> int:
         return int(self.item())
 
@@ -245,7 +258,7 @@ def _items(value: Any) -> Iterator[Any]:
         yield value
         return
     for item in value:
-        if not isinstance(item, int | float):
+        if not isinstance(item, int | float | complex):
             yield from _items(item)
 
 
@@ -268,7 +281,7 @@ _op_of: Callable[[Callable[..., Any]], CustomOp] = functools.cache(custom_op)
 def _arithmetic(op: str, weak: tuple[bool, ...], *operands: Any) -> te.Tensor:
     def element(*elements: Any) -> Expr:
         pairs = zip(elements, weak, strict=True)
-        return operate(op, *(Expr(x.node, weak=True) if loose else x for x, loose in pairs))
+        return operate(op, *(as_weak(x) if loose else x for x, loose in pairs))
 
     return elementwise(element, *operands, name=op)
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.runtime.tracing.arrays import is_inexact, require_unmasked
+from autodiff.runtime.tracing.arrays import is_complex, is_inexact, require_unmasked
 from autodiff.runtime.tracing.operation import Mask, Operation, spread
+from autodiff.runtime.tracing.pairs import from_pairs, to_pairs
 from autodiff.runtime.tracing.results import flatten_like
 from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.tracer import Tracer
@@ -60,6 +61,8 @@ def as_head(value: Any, output: Array) -> Array:
     head = np.asarray(value)
     if head.dtype.kind not in "biu" and not is_inexact(head):
         raise TypeError(f"A head must be a number or an array of numbers, but is {value!r:.80}.")
+    if is_complex(head) and not is_complex(output):
+        raise TypeError(f"A head is complex, but its tensor is {output.dtype}.")
     try:
         return np.broadcast_to(head.astype(output.dtype, copy=False), output.shape)
     except ValueError:
@@ -83,13 +86,16 @@ def vjp(tracer: Tracer, snapshot: Snapshot) -> tuple[Any, Callable[..., tuple[Ar
     def pullback(*given: Any) -> tuple[Array | None, ...]:
         is_packed = is_sequence and len(given) == 1 and isinstance(given[0], tuple | list)
         values = flatten_like(model if is_sequence else [model], given[0] if is_packed else given)
-        heads = [v if v is None else as_head(v, y) for v, y in zip(values, outputs, strict=False)]
-        heads = heads or [None]
+        pairs = zip(values, flatten_like(model, model), strict=True)
+        heads = [v if v is None else to_pairs(as_head(v, y)) for v, y in pairs] or [None]
         results = zip(record.gradients(heads, wanted), arrays, wanted, strict=False)
-        return tuple(
+        gradients: list[Any] = [
             np.zeros(array.shape, array.dtype.name) if real and gradient is None else gradient
-            for gradient, array, real in itertools.compress(results, passed)
-        )
+            for gradient, array, real in results
+        ]
+        for place in trace.complex_places:
+            gradients[place] = from_pairs(gradients[place]) if wanted[place] else None
+        return tuple(itertools.compress(gradients, passed))
 
     # The caller may well write to an output, as in `y -= target`.
     return trace.pack([y.copy() if record.is_saved(y) else y for y in outputs]), pullback

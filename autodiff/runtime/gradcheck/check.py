@@ -9,8 +9,9 @@ import numpy as np
 import lowering
 from autodiff.runtime.gradcheck.comparison import Float64Copy, Pullback
 from autodiff.runtime.gradcheck.random_inputs import DEFAULT_RANGE, Values, draw_valid, sizes_for
+from te.ir.complex_tensors import ComplexTensor, array_to_pairs, as_pairs, to_pairs
 from te.ir.graph import placeholders_of
-from te.ir.tensor import Tensor, as_tensors
+from te.ir.tensor import Tensor
 
 ALLOWED_GROWTH = 1.5  # of a count over its budget
 COUNTS = ("iterations", "multiplications", "memory")
@@ -34,9 +35,16 @@ def require_within_budget(
         raise AssertionError(f"The gradient of {names} costs {'; '.join(excess)}.")
 
 
+def _as_real(key: Any, spec: Any) -> Any:
+    """A range bounds both parts of a complex number."""
+    is_values = isinstance(key, ComplexTensor) and not isinstance(spec, tuple)
+    return array_to_pairs(np.asarray(spec, key.dtype)) if is_values else spec
+
+
 def _specs(placeholders: Sequence[Tensor], in_range: Any) -> dict[Tensor, Any]:
     """For each placeholder a range, or its values."""
     if isinstance(in_range, Mapping):
+        in_range = {to_pairs(key): _as_real(key, spec) for key, spec in in_range.items()}
         for key in in_range:
             if not any(key is tensor for tensor in placeholders):
                 raise ValueError(f"in_range has the key {key!r}, which is not in inputs or args.")
@@ -67,8 +75,8 @@ def check_grad(
 
     Raises AssertionError, which names the worst element.
     """
-    outputs, varied = as_tensors(output, "Outputs to check"), as_tensors(inputs, "The inputs")
-    placeholders = list(dict.fromkeys([*varied, *as_tensors(args, "The args")]))
+    outputs, varied = as_pairs(output, "Outputs to check"), as_pairs(inputs, "The inputs")
+    placeholders = list(dict.fromkeys([*varied, *as_pairs(args, "The args")]))
     _require_checkable(outputs, varied, placeholders, order)
     specs, rng = _specs(placeholders, in_range), np.random.default_rng(seed)
     sizes = sizes_for(outputs, specs, param_values)

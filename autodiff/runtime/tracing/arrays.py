@@ -59,6 +59,10 @@ def is_inexact(array: Any) -> bool:
     return dtypes.is_inexact(_name_of(array.dtype))
 
 
+def is_complex(array: Any) -> bool:
+    return dtypes.is_complex(_name_of(array.dtype))
+
+
 def require_unmasked(value: Any) -> None:
     if hasattr(value, "_mask") and np.ma.is_masked(value):
         raise TypeError("tegrad has no masked arrays. Pass the data and the mask as two arrays.")
@@ -66,9 +70,10 @@ def require_unmasked(value: Any) -> None:
 
 def supported_dtype(dtype: Any, role: str) -> str:
     """The name of a dtype of NumPy, PyTorch or JAX."""
-    if (name := _name_of(dtype)) not in dtypes.ALL:
+    if (name := _name_of(dtype)) not in dtypes.TABLE:
         raise TypeError(
-            f"{role} is {name}, which tegrad lacks. Convert it to one of: {', '.join(dtypes.ALL)}."
+            f"{role} is {name}, which tegrad lacks. "
+            f"Convert it to one of: {', '.join(dtypes.TABLE)}."
         )
     return name
 

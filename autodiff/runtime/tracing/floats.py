@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from te.ir.expr import Expr, Operators
+from te.ir.expr import Expr, Operators, operate
 from te.ir.tensor import Tensor
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -91,6 +91,8 @@ class RunTimeFloat(Operators):
     def _operate(self, op: str, *operands: Any) -> Any:
         if any(isinstance(operand, Expr | Tensor) for operand in operands):
             return NotImplemented
+        if op in _ARITHMETIC and any(isinstance(x, complex | np.complexfloating) for x in operands):
+            return operate(op, *operands)
         function = _ARITHMETIC.get(op) or _COMPARISONS.get(op)
         if not all(isinstance(operand, int | float | np.generic) for operand in operands):
             is_plain = all(x is self or isinstance(x, str | None) for x in operands)

@@ -4,8 +4,10 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from autodiff.runtime.tracing.pairs import from_pairs
 from te.frontend.define import compute
 from te.frontend.local_tensors import outer_indices
+from te.ir.complex_tensors import to_pairs
 from te.ir.expr import Expr, describe_foreign
 from te.ir.tensor import Tensor
 
@@ -17,8 +19,8 @@ def flatten_result(result: Any, name: str, tensors: list[Tensor]) -> Builder:
     if isinstance(result, Expr) and not outer_indices(result):
         result = compute((), lambda: result, name)
     if isinstance(result, Tensor):
-        tensors.append(result)
-        return next
+        tensors.append(to_pairs(result))
+        return next if tensors[-1] is result else lambda arrays: from_pairs(next(arrays))
     if result is None:
         return lambda _: None
     if isinstance(result, dict):

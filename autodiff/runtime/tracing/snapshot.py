@@ -162,7 +162,7 @@ class Snapshot:
             self.add_array(value, key, is_argument, weak)
         elif is_argument:
             require_unmasked(value)
-            self.add_array(value, key, True, isinstance(value, np.floating))
+            self.add_array(value, key, True, isinstance(value, np.inexact))
         elif isinstance(value, np.floating):
             self.add_float(value, key)
         elif isinstance(value, np.generic):

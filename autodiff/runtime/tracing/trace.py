@@ -17,10 +17,10 @@ from autodiff.runtime.tracing.sizes import Axis, SizeGuards, example
 from autodiff.runtime.tracing.substitution import Place, Places
 from te.core import dtypes
 from te.core.nodes import Node, next_serial, walk
-from te.core.primitives import cast
 from te.frontend.broadcasting import elementwise
 from te.frontend.define import constant_tensor, placeholder, var
-from te.ir.expr import Expr
+from te.ir.complex_tensors import to_pairs
+from te.ir.expr import as_weak
 from te.ir.graph import placeholders_of, stages_of
 from te.ir.serialise import reachable
 from te.ir.size_guards import deciding_sizes
@@ -34,6 +34,7 @@ class Trace:
     operation: Operation
     build: Builder
     idle: Sequence[int]  # the places of captured arrays that are not inputs
+    complex_places: Sequence[int]  # of the arrays that are passed as pairs
     sizes: SizeGuards
     floats: FloatGuards
     fixed_floats: dict[int, str]  # as text, since 0.0 == -0.0 and NaN differs from itself
@@ -78,19 +79,19 @@ def with_weak_scalars(tensors: dict[int, Tensor], weak: Collection[int]) -> dict
     """Those at the places `weak` never widen the tensors of their kind that come with them."""
 
     def is_widest(scalar: Tensor) -> bool:
-        real, size = dtypes.is_float(scalar.dtype), dtypes.ITEM_SIZE
+        inexact, size = dtypes.is_inexact(scalar.dtype), dtypes.ITEM_SIZE
         others = [t.dtype for k, t in tensors.items() if k not in weak and t.dtype != "bool"]
-        sizes = [size[dtype] for dtype in others if dtypes.is_float(dtype) == real]
-        return bool(sizes) and size[scalar.dtype] > max(sizes)
+        sizes = [size[dtypes.part_of(d)] for d in others if dtypes.is_inexact(d) == inexact]
+        return bool(sizes) and size[dtypes.part_of(scalar.dtype)] > max(sizes)
 
     return {k: _weakened(t) if k in weak and is_widest(t) else t for k, t in tensors.items()}
 
 
 def _weakened(tensor: Tensor) -> Tensor:
-    if not dtypes.is_float(tensor.dtype):
+    if not dtypes.is_inexact(tensor.dtype):
         wide = tensor.astype("int64")
         return wide.weaken(wide)
-    return elementwise(lambda x: Expr(cast(x.node, "float64"), weak=True), tensor, name=tensor.name)
+    return elementwise(as_weak, tensor, name=tensor.name)
 
 
 class Recorder:
@@ -128,6 +129,8 @@ class Recorder:
         new: dict[Place, Any] = {call.float_places[k]: floats.stand_in(k) for k in open_floats}
         new |= {call.array_places[k]: t for k, t in with_weak_scalars(inputs, call.weak).items()}
         function, args, kwargs = call.call_with(new)
+        complex_places = [k for k, tensor in inputs.items() if dtypes.is_complex(tensor.dtype)]
+        inputs = {k: to_pairs(tensor) for k, tensor in inputs.items()}
         with deciding_sizes(sizes.decide):
             result = function(*args, **kwargs)
         outputs: list[Tensor] = []
@@ -153,6 +156,7 @@ class Recorder:
             Operation([*(inputs[k] for k in sorted(inputs)), *scalars], outputs, rules=rules),
             build,
             idle,
+            [k for k in complex_places if k not in idle],
             sizes,
             floats,
             {k: float(x).hex() for k, x in enumerate(call.floats) if k not in open_floats},

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.runtime.tracing.cache import MOST_TRACES, TraceCache
+from autodiff.runtime.tracing.pairs import to_pairs
 from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.substitution import Places
 from autodiff.runtime.tracing.trace import Recorder, Trace
@@ -55,7 +56,12 @@ class Tracer:
         trace, scalars = self.cache.find(call, arrays, dynamic)
         for place in trace.idle:
             arrays[place] = _IDLE
-        state, key = call.state, None if call.kwargs else _layouts(call.args)
+        for place in trace.complex_places:
+            arrays[place] = to_pairs(arrays[place])
+        state, key = (
+            call.state,
+            None if call.kwargs or trace.complex_places else _layouts(call.args),
+        )
         if key and state and trace.is_reusable and len(state.recent) < MOST_TRACES:
             state.recent[key] = weakref.ref(trace), scalars
         arrays += scalars

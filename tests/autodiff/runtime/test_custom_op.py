@@ -122,7 +122,7 @@ STRAY = te.placeholder((), name="stray")
         (lambda: autodiff.custom_op(te.exp, symbolic={"x": "n"}), TypeError, "an axis or axes"),
         (lambda: layer(np.float64(1), W), ValueError, "marks axis 0 of x in layer, but x has 0"),
         (lambda: layer(X), TypeError, r"layer\(\): missing a required argument: 'w'"),
-        (lambda: layer(X, W + 0j), TypeError, "argument w of layer is complex128, which tegrad"),
+        (lambda: layer(X, W.astype(object)), TypeError, "argument w of layer is object, which"),
         (lambda: layer(np.ma.masked_less(X, 0), W), TypeError, "has no masked arrays"),
         (lambda: layer.vjp(X, W)[1](np.ma.masked_less(X @ W, 0)), TypeError, "no masked arrays"),
         (lambda: autodiff.custom_op(lambda x: "x")(VALUES), TypeError, "must return te tensors"),

@@ -93,8 +93,8 @@ def test_dtypes_follow_te():
     half = tensor([2, 4], "float16") / 100_000
     assert_array_equal(half.numpy(), np.array([2e-5, 4e-5], "float16"), strict=True)
     assert_array_equal(7 // tensor([2, -2], "int8"), np.array([3, -4], "int8"), strict=True)
-    with pytest.raises(TypeError, match=r"The data of autodiff\.tensor is complex128"):
-        tensor([1j])
+    with pytest.raises(TypeError, match=r"The data of autodiff\.tensor is str32"):
+        tensor(["a"])
 
 
 def test_library_functions_methods_and_indexing():
