@@ -98,12 +98,12 @@ def _sysctl(key: str) -> str:
 
 
 def _host_instructions() -> str:
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        return "neon"
     flags = set(cpu_fields().get("flags", "").split())
     if flags.issuperset(_AVX512[len(_AVX2) :]):
         return "avx512"
-    if "avx2" in flags:
-        return "avx2"
-    return "neon" if platform.machine().lower() in ("aarch64", "arm64") else "portable"
+    return "avx2" if "avx2" in flags else "portable"
 
 
 @functools.cache

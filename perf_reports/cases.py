@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import te
-from autodiff.runtime.gradcheck.random_inputs import DEFAULT_RANGE, sizes_for
+from autodiff.runtime.gradcheck.random_inputs import DEFAULT_RANGE, DEFAULT_SIZE, sizes_for
 from perf_reports.common.shapes import parse_shape
 from te.core import dtypes
+from te.ir.graph import sizes_of, stages_of
 from te.ir.tensor import as_tensors
 
 
@@ -131,7 +132,10 @@ class Case:
             ranges[tensor] = drawn if spec.values is None else np.asarray(spec.values)
         result = self.operator(*inputs, **self.options)
         outputs = as_tensors(result, f"The results of {self.name}")
-        return Traced(inputs, outputs, varied, ranges, sizes_for(outputs, ranges, self.sizes))
+        sizes = sizes_for(outputs, ranges, self.sizes)
+        if sizes_of(stages_of(outputs), run_time=True):  # a loop is costed at so many steps
+            sizes.setdefault("steps", DEFAULT_SIZE)
+        return Traced(inputs, outputs, varied, ranges, sizes)
 
 
 @dataclass(frozen=True)

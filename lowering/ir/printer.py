@@ -8,7 +8,7 @@ from lowering.ir.schedule_tree import Loop, RepeatedNode, ScheduledNest, Schedul
 from te.core.nodes import Node
 from te.ir.naming import TensorNames
 from te.ir.printer import ATOM, Printer, Text, declaration, stage_lines
-from te.ir.stages import Nest
+from te.ir.stages import Check, Nest
 from te.ir.wrapping import COLUMNS, wrapped
 
 _COMMENT_COLUMNS = COLUMNS - 18  # which leaves room for four loops around it
@@ -17,6 +17,10 @@ _ASSIGNMENTS = {"set": "=", "sum": "+=", "prod": "*=", "max": "max=", "min": "mi
 
 class _LoopPrinter(Printer):
     """Names only what the program itself names."""
+
+    def __init__(self, tensors: TensorNames, checks: Sequence[Check] = ()) -> None:
+        super().__init__([], tensors)
+        self.checks = checks
 
     def _named(self, node: Node, text: Text) -> Text:
         return text
@@ -74,7 +78,7 @@ class _LoopPrinter(Printer):
                 widths = sorted({lane.args[1].data for n in nodes if (lane := lane_of(n))})
                 remarks = comment_lines(comment, self.tensors, _COMMENT_COLUMNS)
                 remarks += [f"vectors of {width} lanes" for width in widths]
-                inner = _LoopPrinter([], self.tensors)
+                inner = _LoopPrinter(self.tensors, self.checks)
                 inner.variables = self.variables.copy()
                 return [*(f"# {line}" for line in remarks), *inner.body(body)]
         return [self._line(statement)]
@@ -100,7 +104,12 @@ class _LoopPrinter(Printer):
                 left, right = (", ".join(self.element(*a) for a in p) for p in (results, operands))
                 return f"{left} = {routine.name}({right})"
         assert isinstance(statement, loops.Fail)
-        return f"raise IndexError({self(statement.details[0])})"
+        index, extent = map(self, statement.details[:2])
+        target = self.checks[statement.number].target
+        if target == Check.RUN_TIME_SIZE:
+            return f"grow {extent} to hold {index}"
+        errors = {Check.MAX_STEPS: "RuntimeError", Check.EXPONENT: "ValueError"}
+        return f"raise {errors.get(target, 'IndexError')}({index})"
 
 
 def names_in(program: Program) -> TensorNames:
@@ -123,7 +132,7 @@ def program_text(program: Program) -> str:
     names = names_in(program)
     roles = {"input": program.inputs, "constant": program.constants, "result": program.results}
     lines = [f"{role} {declaration(t, names)}" for role, tensors in roles.items() for t in tensors]
-    lines += _LoopPrinter([], names).body(program.body)
+    lines += _LoopPrinter(names, program.checks).body(program.body)
     return "\n".join(part for line in lines for part in wrapped(line))
 
 
@@ -131,7 +140,7 @@ def schedule_text(items: Sequence[ScheduleNode], names: TensorNames | None = Non
     names, lines = names or TensorNames(), []
     for item in items:
         if isinstance(item, Loop):
-            head = _LoopPrinter([], names).head(item.axis, item.reverse, item.parallel)
+            head = _LoopPrinter(names).head(item.axis, item.reverse, item.parallel)
             body = [f"allocate {declaration(tensor, names)}" for tensor in item.scratch]
             lines += [head, *(f"    {line}" for line in body + schedule_text(item.body, names))]
         elif isinstance(item, RepeatedNode):

@@ -77,8 +77,19 @@ class Compiler:
         files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
         return repr((self, files))
 
-    def accepted_flags(self) -> tuple[str, ...]:
-        return tuple(filter(self._accepts, OPTIONAL_FLAGS))
+    def optional_flags(self) -> tuple[str, ...]:
+        """Those that it accepted when it was last probed, in any process, or else all."""
+        stored = _probed.get(self)
+        stored = cache.read(self._flags_entry()) if stored is None else stored
+        return OPTIONAL_FLAGS if stored is None else tuple(stored.decode().split())
+
+    def probe(self) -> None:
+        _probed[self] = " ".join(filter(self._accepts, OPTIONAL_FLAGS)).encode()
+        if self.optional_flags() != OPTIONAL_FLAGS:
+            cache.write(self._flags_entry(), _probed[self])
+
+    def _flags_entry(self) -> str:
+        return f"{cache.key_of(self.identity(), cpu_identity(), *OPTIONAL_FLAGS)}.flags"
 
     def _accepts(self, flag: str) -> bool:
         try:
@@ -89,7 +100,7 @@ class Compiler:
         return True
 
 
-_accepted_flags: dict[Compiler, tuple[str, ...]] = {}
+_probed: dict[Compiler, bytes] = {}
 
 
 class _Job:
@@ -209,7 +220,7 @@ class Compilation:
             return self._library
 
     def _flags(self) -> list[str]:
-        return [*_accepted_flags.get(self._compiler, OPTIONAL_FLAGS), *self._includes]
+        return [*self._compiler.optional_flags(), *self._includes]
 
     def _start(self) -> _Job:
         return _Job(self._compiler, self._files(usable_cpus()), self._flags())
@@ -218,7 +229,7 @@ class Compilation:
         try:
             return job.result()
         except CompileError:
-            _accepted_flags[self._compiler] = self._compiler.accepted_flags()
+            self._compiler.probe()
             if job.flags == self._flags():
                 raise
         return self._start().result()

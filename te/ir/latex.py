@@ -25,7 +25,7 @@ _GREEK = """alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi 
     chi psi omega"""
 _SYMBOLS = {
     "*": r"\,", "//": r"\operatorname{div}", "%": r"\bmod", "==": "=", "!=": r"\ne", "<=": r"\le",
-    ">=": r"\ge", "and": r"\land", "or": r"\lor", "not ": r"\lnot ", "&": r"\mathbin{\&}",
+    ">=": r"\ge", "and": r"\land", "or": r"\lor", "not ": r"\text{not } ", "&": r"\mathbin{\&}",
     "|": r"\mid", "^": r"\oplus", "~": r"\sim ", "<<": r"\ll", ">>": r"\gg",
 }  # fmt: skip
 _AROUND = {

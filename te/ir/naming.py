@@ -66,7 +66,7 @@ class TensorNames(Names):
         stages = dict.fromkeys(stage for tensor in graph for stage in tensor.stages)
         roots = [n for stage in stages for n in (*stage.time_axes, *stage.nodes())]
         nodes = walk([*roots, *(extent for tensor in graph for extent in tensor.extents)])
-        words = {node.data for node in nodes if node.op == "size"}
+        words = {size_name(node.data) for node in nodes if node.op == "size"}
         words |= {node.data.kind if node.op == "reduce" else node.op for node in nodes if node.args}
         super().__init__(words - _NOT_WORDS)
         self._avoided = {n.data.name for n in nodes if n.op == "var"}.intersection(_DEFAULT_NAMES)
@@ -125,6 +125,12 @@ class _Cousins:
         return (
             bool(number) and self._wish.endswith(self._stem) and self._stem + number in self._names
         )
+
+
+def size_name(name: str) -> str:
+    """Without the value that schedules expect of it, as in "n0~64"."""
+    stem, _, hint = name.rpartition("~")
+    return stem if stem and hint.isdecimal() else name
 
 
 def _root(name: Name) -> Name:

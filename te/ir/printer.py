@@ -17,7 +17,7 @@ from te.core.primitives import PRIMITIVES
 from te.core.reductions import Reduction
 from te.ir.graph import stages_of, tensors_of
 from te.ir.naming import Names as Names
-from te.ir.naming import TensorNames
+from te.ir.naming import TensorNames, size_name
 from te.ir.stages import Clock, Nest, RoutineCall, Stage, Write, common_prefix
 from te.ir.wrapping import COLUMNS, wrapped
 
@@ -110,7 +110,7 @@ class Printer:
             text = str(np.float32(node.data) if node.dtype == "float32" else node.data)
             return text, PRECEDENCE["neg"] if text.startswith("-") else ATOM
         if op == "size":
-            return node.data, ATOM
+            return size_name(node.data), ATOM
         if op == "var":
             return self.variables(node.data, node.data.name), ATOM
         if op == "load":

@@ -26,9 +26,10 @@ from lowering.backends.c.kernel import emit_source
 from lowering.backends.c.text import identifier, stored_type, string_literal
 from lowering.target import InstructionSet
 from te.core import dtypes
-from te.core.nodes import Node, size
+from te.core.nodes import Node, size, walk
 from te.core.primitives import PRIMITIVES
 from te.index.ranges import MAX_SIZE, may_wrap
+from te.ir.graph import is_run_time_size
 from te.ir.tensor import Tensor
 
 MAX_CONSTANT_ELEMENTS = 1 << 22  # a C compiler takes about a gigabyte for so many
@@ -141,10 +142,10 @@ def _size_test(interface: Interface) -> str:
         return ""
     program, spell = interface.program, Expressions(interface.names)
     tensors = [*program.inputs, *program.results, *program.scratch]
-    declared = [*program.inputs, *program.tensors]
+    declared = [n for t in (*program.inputs, *program.tensors) for n in t.extents if n.args]
     tests = [f"{name} >= 0 && {name} <= {MAX_SIZE}" for name in interface.sizes.values()]
     tests += filter(None, (_is_addressable(tensor, spell) for tensor in tensors))
-    tests += [f"{spell(n, 10)} >= 0" for t in declared for n in t.extents if n.args]
+    tests += [f"{spell(n, 10)} >= 0" for n in filter(_is_known, declared)]
     tests += [spell(condition, 7) for condition in interface.conditions]
     head = listed(
         f"static int tg_fit_{interface.name}(",
@@ -152,6 +153,11 @@ def _size_test(interface: Interface) -> str:
         ")",
     )
     return head + " {\n    return " + " &&\n        ".join(dict.fromkeys(tests)) + ";\n}"
+
+
+def _is_known(extent: Node) -> bool:
+    """Whether the call gives it. The steps of a loop with an exit test are found later."""
+    return not any(node.op == "size" and is_run_time_size(node.data) for node in walk([extent]))
 
 
 def _is_addressable(tensor: Tensor, spell: Expressions) -> str:
@@ -166,6 +172,7 @@ def _is_addressable(tensor: Tensor, spell: Expressions) -> str:
     fixed = math.prod(max(n.data, 1) for n in tensor.extents if n.op == "const")
     most = _MAX_TENSOR_BYTES / fixed / dtypes.ITEM_SIZE[tensor.dtype]
     open_extents = [extent for extent in tensor.extents if extent.op != "const"]
+    open_extents = list(filter(_is_known, open_extents))
     if not open_extents or (
         len(open_extents) == 1 and not open_extents[0].args and most > MAX_SIZE
     ):

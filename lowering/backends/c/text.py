@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Hashable, Sequence
 
 from te.core.nodes import Node
-from te.ir.naming import Names, TensorNames
+from te.ir.naming import Names, TensorNames, size_name
 from te.ir.tensor import Tensor
 from te.ir.wrapping import COLUMNS
 
@@ -55,7 +55,9 @@ class Identifiers(Names):
     def __call__(self, thing: Hashable, wish: str) -> str:
         if thing not in self._given and isinstance(thing, Tensor):
             wish = identifier(self._tensors.tensor(thing))
-        elif thing not in self._given and not isinstance(thing, Node):  # a size keeps its name
+        elif thing not in self._given and isinstance(thing, Node):
+            wish = identifier(size_name(thing.data))
+        elif thing not in self._given:
             self._given[thing] = self._claim(wish, self._tensors)
         return super().__call__(thing, wish)
 

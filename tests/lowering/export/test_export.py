@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
+import autodiff
 import lowering
 import te
-from autodiff.runtime.export import export_graph, graph_of_call
 from lowering.backends.c.amalgamate import amalgamate
 from lowering.target import INSTRUCTION_SETS, host, named_cpu
 from perf_reports.cli import main
@@ -110,8 +110,8 @@ def test_an_op_exports_both_passes_with_the_conditions_of_its_trace(tmp_path):
         return te.compute(shape, lambda i: x[2 * i] * x[2 * i + 1] * weight[0] * scale, "y")
 
     x, weight, head = np.arange(6.0), np.array([2.0]), np.array([1.0, 10, 100])
-    graph = graph_of_call(pairs, {"x": 0}, (x[:4], weight), {"scale": 0.5})
-    export_graph(tmp_path, "pairs", graph, "portable")
+    op = autodiff.custom_op(pairs, symbolic={"x": 0})
+    op.export(tmp_path, "pairs", np.ones(100_000), weight, scale=0.5)
     compile_exports(tmp_path, ["pairs"])
     uses = [
         Use("pairs", [x, weight], [head], (6,)),
@@ -126,12 +126,30 @@ def test_an_op_exports_both_passes_with_the_conditions_of_its_trace(tmp_path):
     assert "n0 % 2 == 0" in (tmp_path / "pairs.h").read_text()
 
 
-def test_an_axis_that_cannot_be_left_open_is_refused():
+def test_a_loop_with_an_exit_test_is_exported_with_its_gradient_and_its_limit(tmp_path):
+    @autodiff.custom_op
+    def shrink(x):
+        return {"y": te.while_loop(lambda z: z.max() > 1, lambda z: z * 0.5, x, max_steps=5)}
+
+    shrink.export(tmp_path, "shrink", te.placeholder((te.var("n"),), "float64", "x"))
+    compile_exports(tmp_path, ["shrink"])
+    x = np.array([2.0, 7])
+    uses = [
+        Use("shrink", [x], [x], (2,)),
+        Use("shrink_backward", [x, x], [x], (2,)),
+        Use("shrink", [100 * x], [x], (2,)),
+    ]
+    (y,), (dx,), endless = call_from_program(tmp_path, ["shrink"], uses)
+    assert y.tolist() == dx.tolist() == [0.25, 0.875]
+    assert "has not stopped after max_steps=5 steps" in endless
+
+
+def test_an_axis_that_cannot_be_left_open_is_refused(tmp_path):
     def ramp(x):
         return x * te.const(np.arange(x.shape[0], dtype="float32"))
 
     with pytest.raises(ValueError, match=r"needs the value of x\.shape\[0\]"):
-        graph_of_call(ramp, {"x": 0}, (np.ones(3, "float32"),), {})
+        autodiff.custom_op(ramp, symbolic={"x": 0}).export(tmp_path, "ramp", np.ones(3, "float32"))
 
 
 @pytest.mark.parametrize(
