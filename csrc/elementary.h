@@ -45,6 +45,7 @@ TG_INLINE I FN(is_odd)(U count) { return -(I)(count & 1); }
 #include "logarithm.h"
 #include "libm.h"
 #include "powers.h"
+#include "arctangent.h"
 #include "special.h"
 #if WANTED(TG_F64)
 #include "trigonometric.h"

@@ -23,10 +23,6 @@
 #define BINARY(op, name) BY_LANE(op)
 #endif
 
-UNARY(asin, asin)
-UNARY(acos, acos)
-UNARY(atan, atan)
-BINARY(atan2, atan2)
 #if BITS == 64
 BINARY(power, pow)
 #endif

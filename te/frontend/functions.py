@@ -94,12 +94,12 @@ hypot = _math("hypot", "sqrt(a**2 + b**2), without overflow. Its slopes at the o
 sin = _math("sin", "The sine of x radians.", np.sin, 30, lambda r, x: cos(x))
 cos = _math("cos", "The cosine of x radians.", np.cos, 30, lambda r, x: -sin(x))
 tan = _math("tan", "The tangent of x radians.", np.tan, 50, lambda r, x: 1 + r * r)
-asin = _math("asin", "The inverse sine.", np.arcsin, 400,
+asin = _math("asin", "The inverse sine.", np.arcsin, 52,
              lambda r, x: rsqrt((1 - x) * (1 + x)), smooth_on="some", stays_finite=True)
-acos = _math("acos", "The inverse cosine.", np.arccos, 400,
+acos = _math("acos", "The inverse cosine.", np.arccos, 52,
              lambda r, x: -rsqrt((1 - x) * (1 + x)), smooth_on="some", stays_finite=True)
-atan = _math("atan", "The inverse tangent.", np.arctan, 400, lambda r, x: 1 / (1 + x * x))
-atan2 = _math("atan2", "The angle of the point (b, a), from -pi to pi.", np.arctan2, 600,
+atan = _math("atan", "The inverse tangent.", np.arctan, 36, lambda r, x: 1 / (1 + x * x))
+atan2 = _math("atan2", "The angle of the point (b, a), from -pi to pi.", np.arctan2, 36,
               _angle_slopes, smooth_on="some", stays_finite=True)
 
 sinh = _math("sinh", "The hyperbolic sine.", np.sinh, 40, lambda r, x: cosh(x))

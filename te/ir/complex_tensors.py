@@ -83,7 +83,7 @@ def to_pairs(tensor: Tensor) -> Tensor:
     pairs = Tensor(tensor.name, (*real.extents, const(2)), real.dtype, (*real.axis_names, "part"))
 
     def element(index: tuple[Node, ...]) -> Node:
-        at, is_real = index[:-1], apply("eq", index[-1], ZERO)
+        at, is_real = index[:-1], apply("lt", index[-1], ONE)
         return apply("select", is_real, load(real, at), load(imag, at))
 
     attach([assign(pairs, element)])

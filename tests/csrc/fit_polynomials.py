@@ -164,6 +164,14 @@ def fits(single):
             1 / 36,
             2 if single else 7,
         ),
+        Fit(
+            "ATAN",
+            of_square(lambda t: (mp.atan(t) - t) / t**3),
+            of_square(lambda t: t**3 / mp.atan(t)),
+            0,
+            1,
+            8 if single else 19,
+        ),
         relative("SINC", of_square(mp.sincpi), 0, 0.25, 5 if single else 9),
     ]
 

@@ -29,7 +29,11 @@ def test_only_prefixed_macros_reach_a_kernel(compile_c):
     """Kernels use their author's names, such as T and K, for variables."""
     headers = [path for path in CSRC.glob("*.h") if not path.name.startswith("routines")]
     names = {name for path in headers for name in re.findall(r"#define (\w+)", path.read_text())}
-    short = {name for name in names if not name.startswith("TG_")} - {"INFINITY", "NAN", "TEGRAD_H"}
+    short = {name for name in names if not name.upper().startswith("TG_")} - {
+        "INFINITY",
+        "NAN",
+        "TEGRAD_H",
+    }
     source = '#define TG_LANES 4\n#include "vector.h"\n' * 2
     for name in sorted(short | {"TG_LANES"}):
         source += f"#ifdef {name}\n#error {name} is still defined\n#endif\n"

@@ -118,10 +118,12 @@ def test_power_with_results_of_every_size(floats):
     assert_accurate(floats.map("power", x, y), widen(x) ** widen(y), x, y)
 
 
-def test_hypot_of_every_size(floats):
+@pytest.mark.parametrize("name", ["hypot", "atan2"])
+def test_pairs_of_every_size(floats, name):
     a = arguments(floats.dtype, 2000)
     b = a * np.random.default_rng(1).lognormal(0, 3, len(a)).astype(a.dtype)
-    assert_accurate(floats.map("hypot", a, b), np.hypot(widen(a), widen(b)), a, b)
+    b[::2] *= -1
+    assert_accurate(floats.map(name, a, b), getattr(np, name)(widen(a), widen(b)), a, b)
 
 
 def test_whole_powers(floats):
