@@ -2,7 +2,7 @@
 
 import enum
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -12,8 +12,8 @@ import te
 from autodiff.runtime.gradcheck.random_inputs import DEFAULT_RANGE, DEFAULT_SIZE, sizes_for
 from perf_reports.common.shapes import parse_shape
 from te.core import dtypes
+from te.ir.complex_tensors import as_pairs, to_pairs
 from te.ir.graph import sizes_of, stages_of
-from te.ir.tensor import as_tensors
 
 
 class Status(enum.StrEnum):
@@ -66,13 +66,14 @@ class Input:
 
 
 class Traced(NamedTuple):
-    """An operator, applied to placeholders."""
+    """An operator, applied to placeholders. Complex tensors are real, with a last axis of 2."""
 
     inputs: list[te.Tensor]
     outputs: list[te.Tensor]
     varied: list[te.Tensor]  # the inputs that gradients are taken by
     ranges: dict[te.Tensor, Any]  # for each input, a (low, high) pair or an array
     sizes: dict[str, int]  # a value for every symbolic size
+    complex_inputs: Collection[te.Tensor] = ()
 
 
 @dataclass(frozen=True)
@@ -121,21 +122,25 @@ class Case:
     def trace(self) -> Traced:
         specs = [Input.of(spec) for spec in self.inputs]
         names = [*parameter_names(self.operator), *(f"x{k}" for k in range(len(specs)))]
-        inputs, varied, ranges = [], [], {}
+        arguments, inputs, varied, ranges = [], [], [], {}
         for spec, name in zip(specs, names, strict=False):
             shape = np.shape(spec.values) if spec.shape is None else spec.shape
             dtype = self.dtype if spec.dtype is None else spec.dtype
-            tensor = te.placeholder(shape, dtype, spec.name or name)
+            arguments.append(te.placeholder(shape, dtype, spec.name or name))
+            tensor = to_pairs(arguments[-1])
             inputs.append(tensor)
             varied += [tensor] if dtypes.is_float(tensor.dtype) and not spec.fixed else []
             drawn = tuple(spec.in_range or self.in_range)
-            ranges[tensor] = drawn if spec.values is None else np.asarray(spec.values)
-        result = self.operator(*inputs, **self.options)
-        outputs = as_tensors(result, f"The results of {self.name}")
+            ranges[tensor] = (
+                drawn if spec.values is None else as_real(spec.values, arguments[-1].dtype)
+            )
+        result = self.operator(*arguments, **self.options)
+        outputs = as_pairs(result, f"The results of {self.name}")
         sizes = sizes_for(outputs, ranges, self.sizes)
         if sizes_of(stages_of(outputs), run_time=True):  # a loop is costed at so many steps
             sizes.setdefault("steps", DEFAULT_SIZE)
-        return Traced(inputs, outputs, varied, ranges, sizes)
+        pairs = {x for x, argument in zip(inputs, arguments, strict=True) if x is not argument}
+        return Traced(inputs, outputs, varied, ranges, sizes, pairs)
 
 
 @dataclass(frozen=True)
@@ -150,6 +155,12 @@ class Section:
         if not all(isinstance(case, Case) for case in cases):
             raise TypeError(f"The section {self.title} takes a list of Case objects.")
         object.__setattr__(self, "cases", cases)
+
+
+def as_real(values: Any, dtype: str) -> Any:
+    """An array, with a last axis for the two parts if it stands for a complex tensor."""
+    array = np.asarray(values)
+    return np.stack([array.real, array.imag], -1) if dtypes.is_complex(dtype) else array
 
 
 def parameter_names(function: Callable[..., Any]) -> list[str]:

@@ -23,13 +23,14 @@ from autodiff.runtime.gradcheck.comparison import (
     element_name,
 )
 from autodiff.runtime.gradcheck.random_inputs import Array, draw_valid
-from perf_reports.cases import Case, Status, Traced
+from perf_reports.cases import Case, Status, Traced, as_real
 from perf_reports.common.errors import one_line
 from perf_reports.common.shapes import format_shape
 from perf_reports.support.rows import Row
+from te.core.dtypes import is_float
 from te.ir.graph import placeholders_of
 
-_TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-9}
+_TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-4, "float64": 1e-9}
 
 
 class _Failure(Exception):
@@ -67,7 +68,7 @@ def describe_inputs(case: Case, traced: Traced) -> str:
 def _measure(case: Case, row: Row) -> None:
     """Fill in `row` step by step, so that a failure keeps what was found before it."""
     traced, rng = case.trace(), np.random.default_rng(0)
-    inputs, outputs, varied, ranges, sizes = traced
+    inputs, outputs, varied, ranges, sizes, complex_inputs = traced
     at_sizes = ", ".join(f"{name}={value}" for name, value in sizes.items())
     row.inputs = describe_inputs(case, traced) + (at_sizes and f", at {at_sizes}")
     derived = Pullback.of(outputs, varied)
@@ -82,7 +83,8 @@ def _measure(case: Case, row: Row) -> None:
     source, expected = "float64", copy.forward(values)
     if case.reference is not None:
         source = "the reference"
-        expected = _reference_values(case, case.reference, [values[tensor] for tensor in inputs])
+        arrays = [values[x] @ [1, 1j] if x in complex_inputs else values[x] for x in inputs]
+        expected = _reference_values(case, case.reference, arrays)
     row.forward_error, cause = _compare(case, outputs, actual[: len(outputs)], expected, source)
     if cause:
         raise _Failure(cause)
@@ -119,11 +121,12 @@ def _record_costs(derived: Pullback, sizes: dict[str, int], row: Row) -> None:
 def _reference_values(
     case: Case, reference: Callable[..., Any], arrays: Sequence[Array]
 ) -> list[Array]:
-    wide = (x.astype("float64" if x.dtype.kind == "f" else x.dtype) for x in arrays)
+    wide = (x.astype("float64" if is_float(x.dtype.name) else x.dtype) for x in arrays)
     try:
         with np.errstate(all="ignore"):
             result = reference(*wide, **case.options)
-        return [np.asarray(x) for x in (result if isinstance(result, tuple | list) else [result])]
+        results = result if isinstance(result, tuple | list) else [result]
+        return [as_real(x, np.asarray(x).dtype.name) for x in results]
     except Exception as error:
         cause = f"The reference raised {one_line(error)}"
         raise _Failure(cause, Status.UNABLE_TO_CHECK) from error
@@ -161,8 +164,9 @@ def _compare(
 def _errors(actual: Array, expected: Array) -> Array:
     """Each difference, over its own size plus the average size. Integers must be equal."""
     is_same = (actual == expected) | ((actual != actual) & (expected != expected))
-    if actual.dtype.kind != "f":
+    if not is_float(actual.dtype.name):
         return np.where(is_same, 0.0, math.inf)
+    actual = actual.astype("float64")
     sizes = np.abs(expected.astype("float64"))
     typical = np.mean(sizes[np.isfinite(sizes)]) if np.isfinite(sizes).any() else 0.0
     if typical < 1e-6 * np.abs(actual).max(initial=0):

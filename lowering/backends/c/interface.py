@@ -23,8 +23,6 @@ _HOW_STORED = {
     "bool": "a byte each, where any but 0 is true",
     "float16": "the bits of IEEE half precision",
     "bfloat16": "the upper halves of floats",
-    "complex64": "real and imaginary parts in turn",
-    "complex128": "real and imaginary parts in turn",
 }
 
 

@@ -183,6 +183,14 @@ def test_a_narrow_stage_or_output_does_not_loosen_the_tolerance_of_another(opera
     assert 1e-4 < row.forward_error < 2e-2
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "complex64"])
+def test_a_case_may_be_narrow_or_complex(dtype):
+    right = Case("square", lambda x: x * x, [(50,)], reference=np.square, dtype=dtype)
+    assert check_case(right).status.value == "supported"
+    wrong = Case("square", right.operator, [(50,)], reference=lambda x: x * abs(x), dtype=dtype)
+    assert "the reference gives" in check_case(wrong).cause
+
+
 def test_the_catalogue_is_the_library_and_is_what_the_committed_report_shows():
     assert sorted(case.name for case in LIBRARY) == sorted(te.ops.__all__)
     committed = (ROOT / "perf_reports" / "results" / "support.md").read_text()
