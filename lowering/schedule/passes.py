@@ -13,11 +13,13 @@ from lowering.schedule.fusion.fuse import fuse_and_tile
 from lowering.schedule.fusion.rows import interchange_rows
 from lowering.schedule.nest.driver import schedule_nests, unscheduled
 from lowering.schedule.precision.widen_accumulators import widen_accumulators
+from lowering.schedule.stages.absorb_scatters import absorb_scatters
 from lowering.schedule.stages.fix_rounding import fix_rounding
 from lowering.schedule.stages.guard_scatters import guard_scatters
 from lowering.schedule.stages.inline import inline_cheap_stages, outline_long_reductions
 from lowering.schedule.stages.recurrences import fuse_into_recurrences
 from lowering.schedule.stages.sibling_fusion import fuse_siblings
+from lowering.schedule.stages.skip_masked import skip_masked_points
 from lowering.schedule.utils.loop_transforms import drop_unit_loops
 from te.ir import loops
 from te.ir.printer import listing
@@ -62,8 +64,10 @@ def keep_loops(items: Sequence[ScheduleNode], context: Context) -> list[Schedule
 STAGE_PASSES = (
     fix_rounding,
     eliminate_common_stages,
+    absorb_scatters,
     inline_cheap_stages,
     outline_long_reductions,
+    skip_masked_points,
     guard_scatters,
     fuse_into_recurrences,
     normalise_loops,

@@ -21,6 +21,7 @@ from te.core.primitives import conjoin, rebuild
 from te.core.reductions import Reduction
 from te.index.domains import Domain, estimated_points, tighten, used_axes
 from te.index.simplify import assuming, simplify, simplify_all
+from te.ir.origins import as_name
 from te.ir.stages import Nest, Stage, Write
 from te.transforms.materialise import materialise
 
@@ -103,7 +104,8 @@ class _Lifter:
         parts = Reduction.of(node)
         if node not in self.lifted and self._is_repeated(node, axes, write):
             components = parts.components()
-            names = [f"{write.tensor.name}_{parts.fold.kind}"] * len(components)
+            name = as_name(f"{write.tensor.name}_{parts.fold.kind}", write.tensor.name)
+            names = [name] * len(components)
             stored = materialise(
                 self._reusing(components), names, used_axes(axes, [node]), self.nest.clocks
             )

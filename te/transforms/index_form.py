@@ -50,6 +50,9 @@ def index_form(
         size, reads = estimated_size(tensor), usage.elements[tensor]
         if outgrows_sources(write):
             return reads <= MAX_PAIRWISE_READS * size
+        sums = {n.data for n in nodes if n.op == "load" and n.data.extents == tensor.extents}
+        if sum(map(takes_a_loop, sums)) > 1:  # a forward pass would rather save it than them
+            return False
         return tensor in alone and reads <= size and not any(map(_is_function, nodes))
 
     def wanted(write: Write) -> bool:

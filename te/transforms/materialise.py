@@ -34,6 +34,7 @@ MAX_RESIDUAL_RATIO = 4  # the elements of a saved tensor, over those of all inpu
 STORE_INSTRUCTIONS = 4  # that storing an element is worth, with its traffic
 MAX_INLINED_NODES = 160
 MIN_OUTLINED_REDUCTION_STEPS = 256
+MIN_REMATERIALISED_L2S = 32  # level 2 caches that a tensor fills, to be worth computing twice
 MIN_PAIRWISE_ELEMENTS = 1 << 25
 MIN_PAIRWISE_RATIO = 32  # of such a tensor's elements to those of its sources
 MAX_PAIRWISE_READS = 16  # of each element of such a tensor

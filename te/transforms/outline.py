@@ -20,6 +20,7 @@ from te.core.reductions import SUM, Reduction
 from te.index.domains import estimated_points, used_axes
 from te.ir.accesses import path_guards
 from te.ir.graph import stages_of
+from te.ir.origins import as_name
 from te.ir.scope import is_open
 from te.ir.stages import Nest, Stage, Write
 from te.transforms import materialise as storing
@@ -81,7 +82,7 @@ class _Outliner:
         steps = estimated_points([*used, *parts.axes])
         if not needed or is_short(node) or steps < storing.MIN_OUTLINED_POINTS:
             return result
-        name = f"{self._name}_{parts.fold.kind}"
+        name = as_name(f"{self._name}_{parts.fold.kind}", self._name)
         stored = storing.materialise([where(guard, result)], [name], used, ())
         if stored is None or not _may_store(stored[0].writes[0], used):
             return result

@@ -7,12 +7,14 @@ y[r, j] = exp(x[r, j]) / s[r]       becomes      s[r] = sum(e[r, k] for k)
 This pays only in cache. Nests that need no result of each other have been merged instead.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lowering.schedule.utils.structural_hash import structural_hash
 from lowering.schedule.utils.trip_counts import max_steps
+from lowering.target import Target
 from te.core import dtypes
 from te.core.nodes import (
     ZERO,
@@ -21,15 +23,18 @@ from te.core.nodes import (
     const,
     load,
     make,
-    reads_data,
     rewrite,
     substitute,
     walk,
 )
+from te.index.domains import extreme, has_data_bounds, hull
+from te.index.prover import proves
 from te.index.simplify import simplify
 from te.ir.stages import Nest, Write
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import estimated_size, is_worth_caching
+
+_MAX_TILE_STEPS = 1 << 20  # a greater bound on a loop is only the limit on sizes
 
 
 class _Use(NamedTuple):
@@ -41,14 +46,16 @@ class _Use(NamedTuple):
 
 
 class ValueCache:
-    """`outer` are the loops over tiles. `tensors` are the new ones, of at most `room` bytes."""
+    """Of the nests of one tile. `tensors` are the new ones, which may match the `private` ones."""
 
-    def __init__(self, outer: Sequence[Node], room: int) -> None:
+    def __init__(self, nests: Sequence[Nest], private: Sequence[Tensor], target: Target) -> None:
         self.tensors: list[Tensor] = []
-        self._outer, self._room = set(outer), room
+        self._nests = nests
+        self._room = max([target.l2_bytes // 4, *(2 * _bytes(tensor) for tensor in private)])
         self._labels: dict[tuple[int, tuple[Node, ...]], Label] = {}
 
-    def nests(self, nests: Sequence[Nest]) -> list[Nest]:
+    def nests(self) -> list[Nest]:
+        nests = self._nests
         expensive = (filter(is_worth_caching, walk(nest.nodes(), _is_open)) for nest in nests)
         hashes = Counter(key for nodes in expensive for key in set(map(structural_hash, nodes)))
 
@@ -76,33 +83,51 @@ class ValueCache:
 
     def _use(self, node: Node) -> _Use | None:
         """The axes take the order of a read that moves with them all."""
-        free = node.free - self._outer
-        reads = (n for n in walk([node]) if n.op == "load" and n.free - self._outer == free)
+        free = _within_tile(node)
+        reads = (n for n in walk([node]) if n.op == "load" and _within_tile(n) == free)
         read = next(reads, None)
-        if read is None or not all(map(self._is_plain, free)):
+        if read is None:
             return None
-        axes = tuple(n for n in walk(read.args) if n in free)
-        general = tuple(self._general(position, axis) for position, axis in enumerate(axes))
+        axes = tuple(n for n in walk(read.args, _is_open) if n in free)
+        boxes = [box for axis in axes if (box := _box(axis, free))]
+        if not axes or len(boxes) < len(free):
+            return None
+        general = tuple(map(self._general, itertools.count(), axes, boxes))
         (value,) = substitute([node], dict(zip(axes, general, strict=True)))
-        return _Use(simplify(value), general, axes) if axes else None
+        return _Use(simplify(value), general, axes)
 
-    def _is_plain(self, axis: Node) -> bool:
-        lo, hi = axis.args
-        return lo is ZERO and hi.free <= self._outer and not reads_data(hi)
-
-    def _general(self, position: int, axis: Node) -> Node:
-        label = self._labels.setdefault((position, axis.args), Label(axis.data.name))
-        return make("var", axis.args, axis.dtype, label)
+    def _general(self, position: int, axis: Node, box: tuple[Node, Node]) -> Node:
+        label = self._labels.setdefault((position, box), Label(axis.data.name))
+        return make("var", box, axis.dtype, label)
 
     def _storing(self, value: Node, axes: tuple[Node, ...]) -> Nest | None:
-        shape = [const(max_steps(a)) if a.args[1].free else a.args[1] for a in axes]
-        tensor = Tensor(value.op, shape, value.dtype)
-        size = estimated_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype]
-        if size > self._room:
+        ends = [extreme(axis.args[1], axis.args[1].free, upper=True) for axis in axes]
+        shape = [
+            const(max_steps(a)) if a.args[0] is ZERO and max_steps(a) <= _MAX_TILE_STEPS else end
+            for a, end in zip(axes, ends, strict=True)
+        ]
+        if None in shape:
             return None
-        self._room -= size
+        tensor = Tensor(value.op, [extent for extent in shape if extent], value.dtype)
+        if _bytes(tensor) > self._room:
+            return None
+        self._room -= _bytes(tensor)
         self.tensors.append(tensor)
         return Nest((Write(tensor, axes, axes, value),))
+
+
+def _bytes(tensor: Tensor) -> int:
+    return estimated_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype]
+
+
+def _within_tile(node: Node) -> frozenset[Node]:
+    return frozenset(var for var in node.free if var.data.role != "tile")
+
+
+def _box(axis: Node, others: frozenset[Node]) -> tuple[Node, Node] | None:
+    """Bounds that cover the axis all through a tile."""
+    box = None if has_data_bounds(axis) else hull(axis, others - {axis})
+    return box if box and proves(box[0]) else None
 
 
 def _is_open(node: Node) -> bool:

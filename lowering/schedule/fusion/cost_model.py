@@ -21,45 +21,34 @@ from te.ir.tensor import Tensor
 from te.transforms.heuristics import estimated_size, joint_evaluations, work
 
 _TILE_ROWS = sorted({m << e for m in (2, 3) for e in range(16)} | {1})
-_MIN_ASSUMED_INSTRUCTIONS, _TYPICAL_INSTRUCTIONS = (
-    1 << 24,
-    1 << 26,
-)  # instructions that a group of unknown size is taken to have
+_MIN_ASSUMED_INSTRUCTIONS, _TYPICAL_INSTRUCTIONS = 1 << 24, 1 << 26  # of a group of unknown size
 _MIN_ASSUMED_FRACTION = 1 / 64  # of its estimated size
-_MEMORY_CYCLES_PER_BYTE, _L2_CYCLES_PER_BYTE = (
-    1 / 12,
-    1 / 48,
-)  # cycles for a byte from beyond the level 2 cache, and from it
-_SCRATCH_CYCLES_PER_BYTE = 1 / 4  # cycles for each byte of scratch, which may have to be mapped
-_STAGE_ENTRY_CYCLES = 40  # cycles to enter a stage
-_THREAD_LAUNCH_CYCLES = 4000  # cycles to start and stop the threads
-_STREAM_START_BYTES = 1024  # bytes read before a stream runs at full speed
-_LAST_THREAD_LAG_TILES = 0.1  # of a tile, by which the last thread ends after the others
-_RAGGED_COST_RATIO = 1.03  # times the cost, where the last tile is short
-_MIN_READS_FOR_REGISTER_TILES = (
-    16  # reads of each element of two operands, from which a stage wants register tiles
-)
-_HALF_SPEED_ROWS = 6  # rows of a tile, with which such a stage runs at half speed
-_SCATTER_TARGET_FRACTION = (
-    1 / 8
-)  # a scatter's target of unknown size is taken to be this small beside it
-_WIDENING_CYCLES_PER_ELEMENT = 0.5  # cycles to add an element of a tile into a float64 total
-_SCATTER_START_CYCLES = (
-    2000  # cycles for the first rows of a scatter, which no prefetch has foreseen
-)
-_COST_RATIO_PER_DOUBLING = (
-    0.05  # more cost for each doubling of a large tile, as there may be few rows
-)
+_MEMORY_CYCLES_PER_BYTE = 1 / 12  # from beyond the level 2 cache
+_L2_CYCLES_PER_BYTE = 1 / 48
+_SCRATCH_CYCLES_PER_BYTE = 1 / 4  # as it may have to be mapped
+_STAGE_ENTRY_CYCLES = 40
+_THREAD_LAUNCH_CYCLES = 4000
+_STREAM_START_BYTES = 1024  # read before a stream runs at full speed
+_LAST_THREAD_LAG_TILES = 0.1  # by which the last thread ends after the others
+_RAGGED_COST_RATIO = 1.03  # where the last tile is short
+_MIN_READS_FOR_REGISTER_TILES = 16  # of each element of two operands
+_HALF_SPEED_ROWS = 6  # of a tile, with which a stage that wants register tiles runs at half speed
+_SCATTER_TARGET_FRACTION = 1 / 8  # a scatter's target of unknown size is taken to be this small
+_WIDENING_CYCLES_PER_ELEMENT = 0.5  # to add an element of a tile into a float64 total
+_SCATTER_START_CYCLES = 2000  # for the first rows of a scatter, which no prefetch has foreseen
+_COST_RATIO_PER_DOUBLING = 0.05  # of a large tile, as there may be few rows
 _MAX_COPIES = 8  # of a tensor whose size is unknown
+_INNER_THREADS_COST_RATIO = 1.15  # where threads share the tiles of one batch, not the batches
 
 
 class Tiling(NamedTuple):
-    """`copies` of each summed tensor let tiles run in parallel."""
+    """`copies` of each summed tensor let tiles run in parallel. A `nested` tile is tiled again."""
 
     cycles: float
     size: int
     parallel: bool = False
     copies: int = 1
+    nested: bool = False
 
 
 class Summary(NamedTuple):
@@ -137,6 +126,10 @@ def _streams(group: FusionGroup, scale: float) -> dict[Tensor, _Stream]:
     return streams
 
 
+def overflows_cache(tensor: Tensor, target: Target) -> bool:
+    return estimated_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype] > target.l2_bytes // 4
+
+
 def _is_fixed(tensor: Tensor) -> bool:
     return all(extent.op == "const" for extent in tensor.extents)
 
@@ -146,6 +139,7 @@ class _Model:
 
     def __init__(self, group: FusionGroup, inner: Collection[Tensor], target: Target) -> None:
         self._inner, self._target = inner, target
+        self._written = group.owned
         self._parts = [summary(cut) for cut in group.cuts]
         total = max(sum(part.work for part in self._parts), 1)
         least = _MIN_ASSUMED_FRACTION if group.extent.op == "const" else 1
@@ -176,6 +170,10 @@ class _Model:
             s.innermost and s.size >= self._bytes / 16 for s in self._sliced.values()
         )
 
+    @property
+    def private_bytes(self) -> float:
+        return sum(stream.size for t, stream in self._sliced.items() if t in self._inner)
+
     def _computing(self, size: int, tiles: int) -> float:
         lanes = self._target.vector_bytes // 4
         issued = sum(
@@ -188,19 +186,21 @@ class _Model:
         calls = tiles * sum(_STAGE_ENTRY_CYCLES * part.steps for part in self._parts)
         return issued * self.scale * idle / (2 * lanes) + calls
 
-    def serial_cycles(self, size: int) -> float:
+    def serial_cycles(self, size: int, nested: bool = False) -> float:
         l1, l2 = self._target.l1_bytes, self._target.l2_bytes
         tiles, footprint = math.ceil(self.rows / size), self._bytes * size / self.rows
+        held = min(l2 / 3 / footprint, 1) if nested else 1  # of a tile, at any one time
+        footprint *= held
         crowding = (footprint + min(self._resident, l2 / 2)) / l2
         missing = min(max((crowding - 0.35) / 0.9, 0), 1)
         cycles = self._computing(size, tiles)
         for tensor, stream in self._sliced.items():
             cold, amount = tensor not in self._inner, min(stream.size, stream.touched)
-            far = (cold + missing * (stream.users - cold)) * (
-                1 + _STREAM_START_BYTES / (stream.step * size)
-            )
+            starts = 1 + cold * _STREAM_START_BYTES / (stream.step * size)
+            far = cold * starts + missing * (stream.users - cold)
             near = stream.users * min(footprint / l1, 1)
-            faults = _SCRATCH_CYCLES_PER_BYTE * size / self.rows * (not cold)
+            mapped = (tensor in self._written) if cold else held * size / self.rows
+            faults = _SCRATCH_CYCLES_PER_BYTE * mapped
             cycles += amount * (far * _MEMORY_CYCLES_PER_BYTE + near * _L2_CYCLES_PER_BYTE + faults)
         rate = _L2_CYCLES_PER_BYTE if self._resident <= l2 / 2 else _MEMORY_CYCLES_PER_BYTE
         cycles += rate * sum(min(s.size * s.passes * tiles, s.touched) for s in self._shared)
@@ -216,9 +216,15 @@ def best_tiling(group: FusionGroup, inner: Collection[Tensor], target: Target) -
     counts = [cores, 2 * cores, 4 * cores] if known else [min(cores, _MAX_COPIES)]
     options = []
     even_share = [math.ceil(rows / cores)] if group.extent.op == "const" else []
+    is_wide = rows > 1 and model.private_bytes / rows > target.l2_bytes / 2
+    nests = is_wide and group.can_be_tiled_again()
     for size in {*(size for size in _TILE_ROWS if size < rows), rows, *even_share}:
-        cycles, tiles = model.serial_cycles(size), math.ceil(rows / size)
-        options.append(Tiling(cycles / model.scale, size))
+        nested = nests and size == 1
+        cycles, tiles = model.serial_cycles(size, nested), math.ceil(rows / size)
+        serial = cycles
+        if nested and threaded:
+            serial = cycles * _INNER_THREADS_COST_RATIO / cores + 3 * rows * _THREAD_LAUNCH_CYCLES
+        options.append(Tiling(serial / model.scale, size, nested=nested))
         for copies in {min(count, tiles) for count in counts} if group.summed else {tiles}:
             if threaded and copies > 1:
                 turns = math.ceil(copies / cores) + _LAST_THREAD_LAG_TILES
@@ -227,7 +233,9 @@ def best_tiling(group: FusionGroup, inner: Collection[Tensor], target: Target) -
                     3 * copies * model.summed_bytes * _MEMORY_CYCLES_PER_BYTE / cores
                     + _THREAD_LAUNCH_CYCLES
                 )
-                options.append(Tiling((cycles * share + extra) / model.scale, size, True, copies))
+                options.append(
+                    Tiling((cycles * share + extra) / model.scale, size, True, copies, nested)
+                )
 
     def rank(option: Tiling) -> tuple[bool, float, Tiling]:
         excess = model.work * option.size / rows / max(target.min_parallel_instructions, 1)

@@ -8,16 +8,18 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from dataclasses import replace
+from functools import partial, reduce
 
 from lowering.ir.schedule_tree import Loop, ScheduleNode, nest_time_loops
 from lowering.ir.structure import Structure
 from lowering.schedule.context import Context
-from lowering.schedule.fusion.cost_model import Tiling, best_tiling, summary
-from lowering.schedule.fusion.group_tiling import TiledGroup
-from lowering.schedule.fusion.legality import FusionGroup, TiledAxis, cuts_of
-from lowering.schedule.utils.reduction_forms import is_fill
+from lowering.schedule.fusion.cache_values import ValueCache
+from lowering.schedule.fusion.cost_model import Tiling, best_tiling, overflows_cache, summary
+from lowering.schedule.fusion.group_tiling import TileBody, TiledGroup, lift_scratch
+from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
+from lowering.schedule.fusion.rematerialise import join_readers, with_transients
+from lowering.schedule.fusion.units import Unit, units_of
 from lowering.target import Target
 from te.core.nodes import FALSE, TRUE, Extent, Node, as_node, const, reads_data, walk
 from te.core.primitives import apply, cast
@@ -25,56 +27,23 @@ from te.index.domains import estimated, estimated_length, estimated_points, leng
 from te.ir.stages import Nest, RoutineCall, Stage
 from te.ir.tensor import Tensor
 
-_FUSION_WINDOW_UNITS = 40  # units after the first of a group
+_FUSION_WINDOW_UNITS = 40  # after the first of a group
 _MAX_GROUP_STAGES = 32
-_ROUTINE_INSTRUCTIONS_PER_ELEMENT = 64  # instructions for each element of a routine's operand
+_ROUTINE_INSTRUCTIONS_PER_ELEMENT = 64  # of a routine's operand
 _TOLERATED_COST_RATIOS = (1.02, 1.5)  # of a loss on one stage, which later ones may make up for
-_SMALL_STAGE_FRACTION = (
-    0.15  # of a group's cycles: so small a stage may double, lest it hold back others
-)
-
-
-@dataclass(eq=False)
-class _Unit:
-    """A stage or a recurrence, after the fills that start the tensors that it adds to."""
-
-    stages: list[Stage]
-    fills: list[Nest]
-
-    @cached_property
-    def options(self) -> list[list[TiledAxis]]:
-        return [cuts_of(stage) for stage in self.stages]
-
-    @cached_property
-    def outputs(self) -> set[Tensor]:
-        return {tensor for stage in self.stages for tensor in stage.outputs}
-
-    @cached_property
-    def tensors(self) -> set[Tensor]:
-        return self.outputs.union(*(stage.reads for stage in self.stages))
-
-
-def _units(stages: Sequence[Stage]) -> list[_Unit]:
-    writers = Counter(tensor for stage in stages for tensor in stage.outputs)
-    fills: dict[Tensor, Nest] = {}
-    units = []
-    for _, group in itertools.groupby(stages, lambda s: s.clocks[0] if s.clocks else s):
-        (first, *rest) = members = list(group)
-        if isinstance(first, Nest) and is_fill(first) and writers[first.outputs[0]] > 1:
-            fills[first.outputs[0]] = first
-        else:
-            written = [tensor for stage in (first, *rest) for tensor in stage.outputs]
-            units.append(_Unit(members, [fills.pop(t) for t in written if t in fills]))
-    return units
+_SMALL_STAGE_FRACTION = 0.15  # of a group's cycles: it may double, lest it hold back others
 
 
 def fuse_and_tile(stages: Sequence[Stage], context: Context) -> list[ScheduleNode]:
-    return _Fuser(context.machine).fuse(stages, context.results)
+    units = with_transients(units_of(stages), context.results, context.machine)
+    return _Fuser(context.machine).fuse(units, context.results)
 
 
 def parallelise_nest(nest: Nest, target: Target | None) -> list[ScheduleNode]:
     """One nest, on several threads if that pays."""
-    return _Fuser(target).fuse([nest], nest.reads + nest.outputs) if target else [nest]
+    if target is None or target.cores == 1:
+        return [nest]
+    return _Fuser(target).fuse(units_of([nest]), nest.reads + nest.outputs)
 
 
 class _Fuser:
@@ -85,10 +54,10 @@ class _Fuser:
         self._tilings: dict[object, Tiling] = {}
         self._parallelise = partial(parallelise_nest, target=target)
 
-    def fuse(self, stages: Sequence[Stage], results: Sequence[Tensor]) -> list[ScheduleNode]:
-        waiting = _units(stages)
+    def fuse(self, units: Sequence[Unit], results: Iterable[Tensor]) -> list[ScheduleNode]:
+        waiting = list(units)
         self._users = Counter([*results, *(t for unit in waiting for t in unit.tensors)])
-        self._alone: dict[_Unit, float] = {}
+        self._alone: dict[Unit, float] = {}
         items: list[ScheduleNode] = []
         while waiting:
             group, members = self._best_group(waiting[:_FUSION_WINDOW_UNITS])
@@ -97,7 +66,8 @@ class _Fuser:
                 fills = [fill for unit in members for fill in unit.fills]
                 tiles = TiledGroup(group, tiling, self._inner(group, members), fills)
                 parallel = self._is_worth_threads(group) if tiling.parallel else None
-                items += tiles.items(parallel, self._parallelise, self._target.l2_bytes // 4)
+                body = partial(self._tiled_again if tiling.nested else self._in_turn, tiling)
+                items += tiles.items(parallel, self._parallelise, body)
             else:
                 members = waiting[:1]
                 items += self._uncut(members[0])
@@ -106,7 +76,28 @@ class _Fuser:
             ]
         return items
 
-    def _uncut(self, unit: _Unit) -> list[ScheduleNode]:
+    def _in_turn(self, tiling: Tiling, nests: list[Nest], private: Sequence[Tensor]) -> TileBody:
+        cache = ValueCache(nests, private, self._target)
+        return TileBody(nest_time_loops(cache.nests()), cache.tensors)
+
+    def _tiled_again(
+        self, tiling: Tiling, nests: list[Nest], private: Sequence[Tensor]
+    ) -> TileBody:
+        """A tile of one batch or head is a program of its own. Only one level has threads."""
+        target = replace(self._target, cores=1) if tiling.parallel else self._target
+        writers = Counter(tensor for nest in nests for tensor in nest.outputs)
+        single = (nest.outputs[0] for nest in nests if len(nest.writes) == 1 and not nest.clocks)
+        large = {
+            t for t in single if t in private and writers[t] == 1 and overflows_cache(t, target)
+        }
+        units = join_readers(units_of(nests), large)
+        if max(Counter(stage for unit in units for stage in unit.stages).values()) > 1:
+            units = units_of(nests)
+        results = [tensor for nest in nests for tensor in nest.outputs if tensor not in private]
+        items = _Fuser(target).fuse(units, results)
+        return lift_scratch(items) if tiling.parallel else TileBody(items, [])
+
+    def _uncut(self, unit: Unit) -> list[ScheduleNode]:
         def each(item: ScheduleNode) -> list[ScheduleNode]:
             if isinstance(item, Loop):
                 return [replace(item, body=tuple(x for inner in item.body for x in each(inner)))]
@@ -115,7 +106,7 @@ class _Fuser:
         items = [part for fill in unit.fills for part in self._parallelise(fill)]
         first = unit.stages[0]
         if not first.clocks:
-            return [*items, self._rows(first) if isinstance(first, RoutineCall) else first]
+            return items + [self._rows(s) if isinstance(s, RoutineCall) else s for s in unit.stages]
         return items + each(nest_time_loops(unit.stages)[0])
 
     def _rows(self, call: RoutineCall) -> ScheduleNode:
@@ -139,11 +130,11 @@ class _Fuser:
             )
         return apply("le", const(self._target.min_parallel_instructions, "float64"), total)
 
-    def _inner(self, group: FusionGroup, members: Sequence[_Unit]) -> list[Tensor]:
+    def _inner(self, group: FusionGroup, members: Sequence[Unit]) -> list[Tensor]:
         uses = Counter(tensor for unit in members for tensor in unit.tensors)
         return [tensor for tensor in group.owned if uses[tensor] == self._users[tensor]]
 
-    def _tiling(self, group: FusionGroup, members: Sequence[_Unit]) -> Tiling:
+    def _tiling(self, group: FusionGroup, members: Sequence[Unit]) -> Tiling:
         """Equal layers give equal groups, which are weighed once."""
         inner, numbers = self._inner(group, members), dict[Tensor, int]()
         key: list[object] = []
@@ -159,19 +150,19 @@ class _Fuser:
             self._tilings[whole] = best_tiling(group, inner, self._target)
         return self._tilings[whole]
 
-    def _cycles_alone(self, unit: _Unit) -> float:
+    def _cycles_alone(self, unit: Unit) -> float:
         if unit not in self._alone:
             groups = FusionGroup().extensions(unit.options)
             self._alone[unit] = min((self._tiling(r, [unit]).cycles for r in groups), default=0)
         return self._alone[unit]
 
-    def _is_small(self, unit: _Unit) -> bool:
+    def _is_small(self, unit: Unit) -> bool:
         parts = [summary(cuts[0]) for cuts in unit.options if cuts]
         little = sum(part.work for part in parts) < self._target.min_parallel_instructions / 16
         return little and not any(part.symbolic for part in parts)
 
-    def _best_group(self, units: Sequence[_Unit]) -> tuple[FusionGroup | None, list[_Unit]]:
-        best: tuple[float, FusionGroup | None, list[_Unit]] = (-math.inf, None, [])
+    def _best_group(self, units: Sequence[Unit]) -> tuple[FusionGroup | None, list[Unit]]:
+        best: tuple[float, FusionGroup | None, list[Unit]] = (-math.inf, None, [])
         if not self._is_small(units[0]):
             seeds = FusionGroup().extensions(units[0].options)
             for seed, tolerance in itertools.product(seeds, _TOLERATED_COST_RATIOS):
@@ -181,8 +172,8 @@ class _Fuser:
         return best[1:]
 
     def _grown(
-        self, group: FusionGroup, units: Sequence[_Unit], tolerance: float
-    ) -> tuple[float, FusionGroup, list[_Unit]]:
+        self, group: FusionGroup, units: Sequence[Unit], tolerance: float
+    ) -> tuple[float, FusionGroup, list[Unit]]:
         """Add each later unit that gains by it. One that is left out holds back what needs it."""
         members, held, touched = [units[0]], set[Tensor](), set(units[0].tensors)
         cycles = self._tiling(group, members).cycles

@@ -8,23 +8,57 @@ Where tiles add into the same elements, a fixed number of chunks each add into a
 copies are combined in order. So no result depends on the number of threads.
 """
 
-from collections.abc import Callable
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from lowering.ir.schedule_tree import Loop, ScheduleNode, nest_time_loops
-from lowering.schedule.fusion.cache_values import ValueCache
+from lowering.ir.schedule_tree import Loop, ScheduleNode, map_nests
 from lowering.schedule.fusion.cost_model import Tiling
 from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
 from lowering.schedule.utils.loop_transforms import in_tile
+from lowering.schedule.utils.reduction_forms import accumulate_in_registers
+from lowering.schedule.utils.trip_counts import max_steps
 from te.core import dtypes
-from te.core.nodes import TRUE, Node, const, load, reads_data, variable
+from te.core.nodes import TRUE, Node, const, load, reads_data, rebound, variable
+from te.core.primitives import conjoin
 from te.core.reductions import MAX_FLOAT32_SUM_STEPS, Fold, Reduction, combine, identity
+from te.index.domains import hull, tighten
 from te.index.polynomial import Poly
 from te.index.ranges import value_range
-from te.index.simplify import ceil_quotient, normal, simplify
+from te.index.simplify import (
+    ceil_quotient,
+    in_range,
+    maximum,
+    minimum,
+    nonnegative,
+    normal,
+    operands,
+    simplify,
+)
+from te.ir.origins import as_name
 from te.ir.stages import Nest, Place, Write, assign, axes_for
 from te.ir.tensor import Tensor
 
 _MIN_SUBTOTAL_ROWS = 32  # of a tile that repays a subtotal
+
+
+class TileBody(NamedTuple):
+    items: list[ScheduleNode]
+    scratch: list[Tensor]
+
+
+def lift_scratch(items: Sequence[ScheduleNode]) -> TileBody:
+    """For loops within a threaded one, which alone can give each thread its own."""
+    body = TileBody([], [])
+    for item in items:
+        if isinstance(item, Loop):
+            inner = lift_scratch(item.body)
+            body.scratch.extend([*item.scratch, *inner.scratch])
+            item = replace(item, body=tuple(inner.items), scratch=())
+        body.items.append(item)
+    return body
 
 
 class TiledGroup:
@@ -54,7 +88,9 @@ class TiledGroup:
                     [const(tiling.copies), *tensor.extents],
                     dtypes.computed_as(tensor.dtype),
                 )
-                self._copies[tensor] = Tensor(f"{tensor.name}_parts", shape, dtype)
+                self._copies[tensor] = Tensor(
+                    as_name(f"{tensor.name}_parts", tensor.name), shape, dtype
+                )
         self._subtotals = {
             t: t.like(f"{t.name}_tile") for t in self._copies if self._needs_tile_accumulator(t)
         }
@@ -62,9 +98,18 @@ class TiledGroup:
         self._slices: dict[Tensor, Tensor] = {}
         for tensor in inner:
             if tensor not in self._fills or self._fill_cut(tensor):
-                shape = list(tensor.extents)
-                shape[group.owned[tensor]] = const(tiling.size)
-                self._slices[tensor] = Tensor(tensor.name, shape, tensor.dtype, tensor.axis_names)
+                self._slices[tensor] = self._slice(tensor, group.owned[tensor])
+        self._private = list(self._slices.values())
+        self._dimensions = dict(group.owned)
+        if tiling.nested:  # it sees only slices, as a program of its own would
+            self._dimensions = group.sliced()
+            for tensor, d in self._dimensions.items():
+                self._slices.setdefault(tensor, self._slice(tensor, d))
+        self._wholes = {part: t for t, part in self._slices.items() if part not in self._private}
+
+    def _slice(self, tensor: Tensor, d: int) -> Tensor:
+        shape = [*tensor.extents[:d], const(self._tiling.size), *tensor.extents[d + 1 :]]
+        return Tensor(tensor.name, shape, tensor.dtype, tensor.axis_names)
 
     def _needs_tile_accumulator(self, tensor: Tensor) -> bool:
         """Whether an inner loop adds to it more often than float32 can bear, but not in one tile.
@@ -87,33 +132,56 @@ class TiledGroup:
         whole = assign(tensor, lambda _: fill.writes[0].value)
         return TiledAxis(whole, whole.shared_loops[d])
 
-    def _place(self, tensor: Tensor, index: tuple[Node, ...]) -> Place:
+    def _in_slice(self, tensor: Tensor, index: tuple[Node, ...]) -> Place:
+        if tensor not in self._slices:
+            return tensor, index
+        return self._slices[tensor], _shifted(index, self._dimensions[tensor], -self._start)
+
+    def _in_memory(self, tensor: Tensor, index: tuple[Node, ...]) -> Place:
         if tensor in self._subtotals:
             return self._subtotals[tensor], index
         if tensor in self._copies:
             return self._copies[tensor], (self._loops[0], *index)
-        if tensor not in self._slices:
-            return tensor, index
-        d = self._group.owned[tensor]
-        row = normal(Poly.of(index[d]) - self._start)
-        return self._slices[tensor], (*index[:d], row, *index[d + 1 :])
+        if tensor in self._wholes:
+            whole = self._wholes[tensor]
+            return whole, _shifted(index, self._dimensions[whole], self._start)
+        return tensor, index
 
     def _in_tile(self, cut: TiledAxis) -> Nest:
-        return in_tile(cut.nest, cut.axis, self._start, self._tiling.size).retarget(self._place)
+        if len(cut.axis.free) == 1:
+            nest = in_tile(cut.nest, cut.axis, self._start, self._tiling.size)
+        else:
+            nest = _slanted_tile(cut, self._start, self._tiling.size)
+        if self._adds_up_first(nest):
+            nest = accumulate_in_registers(nest)
+        return nest.retarget(self._in_slice)
+
+    def _adds_up_first(self, nest: Nest) -> bool:
+        """Whether a tile adds its own terms up, so that the total needs no float64."""
+        (write, *others) = nest.writes
+        if others or self._tiling.nested or write.tensor not in self._group.summed:
+            return False
+        summed = [axis for axis in write.axes if all(axis not in at.free for at in write.index)]
+        is_inner = all(axis.free.isdisjoint(summed) for axis in write.axes if axis not in summed)
+        return is_inner and math.prod(map(max_steps, summed)) <= MAX_FLOAT32_SUM_STEPS
 
     def items(
-        self, parallel: Node | None, alone: Callable[[Nest], list[ScheduleNode]], room: int
+        self,
+        parallel: Node | None,
+        alone: Callable[[Nest], list[ScheduleNode]],
+        arrange: Callable[[list[Nest], Sequence[Tensor]], TileBody],
     ) -> list[ScheduleNode]:
-        """`alone` schedules a nest outside the loop. Kept values may take `room` bytes."""
+        """`alone` schedules a nest outside the loop, and `arrange` those of a tile."""
         before, cuts = [], []
         for tensor, fill in self._fills.items():
             if cut := self._fill_cut(tensor):
                 cuts.append(cut)
             elif tensor not in self._copies:
                 before += alone(fill)
-        cache = ValueCache(self._loops, room)
-        nests = cache.nests([self._in_tile(cut) for cut in (*cuts, *self._group.cuts)])
-        body = nest_time_loops(nests)
+        nests = [self._in_tile(cut) for cut in (*cuts, *self._group.cuts)]
+        body, more = arrange(nests if self._tiling.nested else self._boxed(nests), self._private)
+        if self._copies or self._wholes:
+            body = map_nests(body, lambda nest, _: [nest.retarget(self._in_memory)])
         for tensor, subtotal in self._subtotals.items():
             axes, copy = axes_for(tensor), self._copies[tensor]
             zero = Write(subtotal, axes, axes, identity("sum", subtotal.dtype))
@@ -121,10 +189,31 @@ class TiledGroup:
             body = [Nest((zero,)), *body, Nest((flush,))]
         if self._copies:
             body = [*map(self._start_copy, self._copies), Loop(self._loops[1], tuple(body))]
-        scratch = (*self._slices.values(), *self._subtotals.values(), *cache.tensors)
+        scratch = (*self._private, *self._subtotals.values(), *more)
         loop = Loop(self._loops[0], tuple(body), False, parallel, scratch)
         after = [item for t in self._copies for item in alone(self._combined(t))]
         return [*before, loop, *after]
+
+    def _boxed(self, nests: list[Nest]) -> list[Nest]:
+        """A private tensor is set over the box around its triangle: the corner is never used."""
+        writers = Counter(tensor for nest in nests for tensor in nest.outputs)
+
+        def boxed(nest: Nest) -> Nest:
+            (write, *others) = nest.writes
+            is_alone = not others and not nest.clocks and writers[write.tensor] == 1
+            if not is_alone or write.tensor not in self._private or write.combine != "set":
+                return nest
+            domain = write.domain
+            for position in reversed(range(len(write.axes))):
+                axis = domain.axes[position]
+                outer = axis.free.intersection(domain.axes) - {axis}
+                if outer and axis in domain.values[1:] and (box := hull(axis, outer)):
+                    end = write.tensor.extents[domain.values[1:].index(axis)]
+                    wide = rebound(axis, maximum(box[0], 0), minimum(box[1], end))
+                    domain = domain.replace(axis, wide, [wide])
+            return nest.with_writes([write.over(domain)])
+
+        return list(map(boxed, nests))
 
     def _start_copy(self, tensor: Tensor) -> Nest:
         copy, axes = self._copies[tensor], axes_for(tensor)
@@ -140,3 +229,20 @@ class TiledGroup:
         if fill and fill.writes[0].value is not identity(kind, tensor.dtype):
             value = combine(kind, fill.writes[0].value, value)
         return Nest((Write(tensor, axes, axes, value, TRUE, "set" if fill else kind),))
+
+
+def _shifted(index: tuple[Node, ...], d: int, offset: Poly) -> tuple[Node, ...]:
+    return (*index[:d], normal(offset + index[d]), *index[d + 1 :])
+
+
+def _slanted_tile(cut: TiledAxis, start: Poly, size: int) -> Nest:
+    """For an axis whose bounds move with outer loops. Those skip the steps that miss the tile."""
+    (write,), axis = cut.nest.writes, cut.axis
+    row = variable(axis.data.name, 0, minimum(size, Poly.of(cut.extent) - start))
+    lows, highs = operands("max", axis.args[0]), operands("min", axis.args[1])
+    tests = [nonnegative(start + size - 1 - lo) for lo in lows]
+    tests += [nonnegative(Poly.of(hi) - start - 1) for hi in highs]
+    inside = conjoin(in_range(start + row, lo, hi) for lo in lows for hi in highs)
+    domain = write.domain.replace(axis, normal(start + row), [row])
+    domain = tighten(domain._replace(guard=conjoin([domain.guard, inside, *tests])))
+    return cut.nest.with_writes([write.over(domain)])

@@ -13,6 +13,7 @@ from functools import cached_property
 from lowering.checks import is_schedulable
 from lowering.schedule.utils.reduction_forms import accumulating
 from te.core.nodes import ONE, ZERO, Node
+from te.index.domains import estimated, has_data_bounds, hull
 from te.index.polynomial import Poly
 from te.ir.stages import Nest, Place, Stage, Write
 from te.ir.tensor import Tensor
@@ -27,6 +28,16 @@ class TiledAxis:
     nest: Nest
     axis: Node
     fill: Nest | None = None
+
+    @cached_property
+    def box(self) -> tuple[Node, Node] | None:
+        """Bounds that cover the axis, which may be one side of a triangle or a band."""
+        return hull(self.axis, self.axis.free.intersection(self.nest.shared_loops) - {self.axis})
+
+    @property
+    def extent(self) -> Node:
+        assert self.box is not None
+        return self.box[1]
 
     @cached_property
     def places(self) -> list[Place]:
@@ -60,7 +71,15 @@ def cuts_of(stage: Stage) -> list[TiledAxis]:
             TiledAxis(flat[1], axis, flat[0])
             for axis in flat[1].shared_loops[len(stage.shared_loops) :]
         ]
-    return [cut for cut in cuts if cut.axis.args[0] is ZERO and len(cut.axis.free) == 1]
+    return list(filter(_starts_at_zero, cuts))
+
+
+def _starts_at_zero(cut: TiledAxis) -> bool:
+    if len(cut.axis.free) == 1:
+        return cut.axis.args[0] is ZERO
+    if len(cut.nest.writes) > 1 or cut.nest.clocks or has_data_bounds(cut.axis):
+        return False
+    return cut.box is not None and cut.box[0] is ZERO and not cut.box[1].free
 
 
 def _covers_its_tensor(write: Write) -> bool:
@@ -88,7 +107,7 @@ class FusionGroup:
         )
 
     def plus(self, cut: TiledAxis) -> FusionGroup | None:
-        extent, owned, summed = self.spans(cut.axis.args[1]), dict(self.owned), dict(self.summed)
+        extent, owned, summed = self.spans(cut.extent), dict(self.owned), dict(self.summed)
         if extent is None:
             return None
         for write in cut.nest.writes:
@@ -117,6 +136,24 @@ class FusionGroup:
             d is not None and any(other.along.get(tensor) == d for other in self.cuts)
             for tensor, d in cut.along.items()
         )
+
+    def sliced(self) -> dict[Tensor, int]:
+        """`owned`, and the tensors of which each tile reads only its own slice."""
+        found: dict[Tensor, int | None] = {}
+        for cut in self.cuts:
+            for tensor, d in cut.along.items():
+                is_own = d is not None and all(
+                    i[d] is cut.axis for t, i in cut.places if t is tensor
+                )
+                found[tensor] = d if is_own and found.get(tensor, d) == d else None
+        read = {t: d for t, d in found.items() if d is not None and t not in self.summed}
+        return read | self.owned
+
+    def can_be_tiled_again(self) -> bool:
+        """Whether all its stages can also run together along another axis."""
+        options = [[c for c in cuts_of(cut.nest) if c.axis is not cut.axis] for cut in self.cuts]
+        wider = FusionGroup().extensions(options)
+        return any(estimated(group.extent) > 1 for group in wider)
 
     def extensions(self, options: Sequence[Sequence[TiledAxis]]) -> Iterator[FusionGroup]:
         """The ways to add a stage, or all those of a recurrence, given the cuts of each."""

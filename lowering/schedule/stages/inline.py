@@ -7,6 +7,7 @@ from lowering.schedule.utils.loop_transforms import flat_index
 from te.core.nodes import Node, rewrite, walk
 from te.core.reductions import Reduction
 from te.index.domains import estimated_points, used_axes
+from te.ir.origins import as_name
 from te.ir.stages import Nest, Stage, Write
 from te.transforms.canonicalise import canonicalise_nest, canonicalise_stage
 from te.transforms.heuristics import estimated_size, evaluations, instructions
@@ -92,7 +93,8 @@ def _lift(nest: Nest, lifted: list[Stage]) -> Nest:
         if node.op == "reduce" and node is not write.value:
             parts = Reduction.of(node)
             long = estimated_points(parts.axes) >= MIN_OUTLINED_REDUCTION_STEPS
-            name, axes = f"{write.tensor.name}_{parts.fold.kind}", used_axes(write.axes, [node])
+            name = as_name(f"{write.tensor.name}_{parts.fold.kind}", write.tensor.name)
+            axes = used_axes(write.axes, [node])
             if (
                 long
                 and parts.fold.combiner is None

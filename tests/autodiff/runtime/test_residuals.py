@@ -7,6 +7,7 @@ import pytest
 
 import te
 from autodiff.runtime.frameworks.numpy import Call
+from autodiff.runtime.tracing.minimum_cut import source_side
 from autodiff.runtime.tracing.operation import Operation
 from tests.programs import random_program
 
@@ -27,12 +28,15 @@ def row_by(reduce, x, name):
     return te.compute(x.shape[:1], lambda i: reduce(x[i, k], axis=k), name=name)
 
 
-def test_reductions_are_saved_and_element_wise_stages_are_not():
+def test_the_cut_runs_where_the_least_is_stored_and_computed_again():
     a, b = te.placeholder((50, 40)), te.placeholder((60, 40))
-    y = row_by(te.sum, te.sin(te.exp(product(a, b, "score"))), "y")
+    y = row_by(te.sum, te.sin(product(a, b, "score") * 2 + 1), "y")
     assert saved([a, b], y) == ["score"]
     assert saved([a, b], y, frozenset(["float16"])) == []
     assert saved([a, b], product(a, b, "linear")) == []
+    both = product(a, b, "first") + product(a * a, b, "second")
+    both = te.compute(both.shape, lambda i, j: both[i, j] * 3, name="both")
+    assert len(saved([a, b], row_by(te.sum, te.sin(both), "y"))) == 1
 
 
 def test_an_output_that_the_gradient_reads_is_saved():
@@ -48,14 +52,34 @@ def test_a_pairwise_tensor_is_never_saved(sizes):
     assert saved([a, b], te.log(total) * 2) == ["total"]
 
 
-def test_a_maximum_is_saved_only_with_the_rounded_values_that_it_compared():
+def test_a_maximum_is_saved_only_where_the_gradient_sees_the_bits_that_it_compared():
     x = te.placeholder((50, 40))
-    rounded = te.compute(x.shape, lambda i, j: x[i, j] * 0.1 + 1, name="rounded")
-    assert saved([x], row_by(te.max, x, "peak")) == ["peak"]
-    assert saved([x], row_by(te.max, te.ops.transpose(x), "peak")) == ["peak"]
-    assert saved([x], row_by(te.max, te.ops.transpose(rounded), "peak")) == ["rounded", "peak"]
-    a = te.placeholder((500, 3))
-    assert saved([a], row_by(te.max, product(a, a, "pairs"), "peak")) == []
+    assert saved([x], row_by(te.max, te.ops.transpose(x * 0.1 + 1), "peak")) == ["peak"]
+    for depth, expected in (3, ["peak"]), (40, ["peak"]), (2000, []):
+        a = te.placeholder((50_000, depth))
+        assert saved([a], row_by(te.max, product(a, a, "pairs"), "peak")) == expected
+    a = te.placeholder((50, 2000))
+    assert saved([a], row_by(te.max, product(a, a, "pairs"), "peak")) == ["pairs", "peak"]
+
+
+def test_attention_saves_only_its_row_statistics():
+    q, k, v = (te.placeholder((8, 1024, 64)) for _ in range(3))
+    y = te.ops.softmax(q @ te.ops.transpose(k, (0, 2, 1))) @ v
+    operation = Operation([q, k, v], [y])
+    assert {t.shape for t in operation.saving(operation.float_inputs).saved} == {(8, 1024)}
+
+
+def test_the_minimum_cut_is_that_of_a_search_of_all_cuts():
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        weights = rng.integers(1, 9, (7, 7)) * (rng.random((7, 7)) < 0.4)
+        edges = [(i, j, int(w)) for (i, j), w in np.ndenumerate(weights) if w]
+
+        def weight(side, edges=edges):
+            return sum(w for i, j, w in edges if i in side and j not in side)
+
+        sides = ({0, *(k + 1 for k in range(5) if bits >> k & 1)} for bits in range(32))
+        assert weight(source_side(edges, 0, 6)) == min(map(weight, sides))
 
 
 @pytest.mark.parametrize("seed", range(4))
