@@ -34,7 +34,7 @@ class _Term(NamedTuple):
     tensor: Tensor
     labels: Sequence[Label]
 
-    def read(self, at: dict[Label, Any]) -> Expr:
+    def read(self, at: dict[Label, Any]) -> Any:
         pairs = zip(self.labels, self.tensor.shape, strict=True)
         return self.tensor[[0 if extent == 1 else at[label] for label, extent in pairs]]
 

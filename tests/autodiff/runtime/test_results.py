@@ -55,6 +55,13 @@ def test_torch(is_compiled):
     assert x.grad.tolist() == [3, 2, 0]
 
 
+def test_an_input_of_an_unused_output_gets_no_gradient_in_torch():
+    torch = pytest.importorskip("torch")
+    a, b = (torch.tensor(X, requires_grad=True) for _ in range(2))
+    autodiff.custom_op(lambda a, b: (-a, -b))(a, b)[0].sum().backward()
+    assert (a.grad.tolist(), b.grad) == ([-1, -1, -1], None)
+
+
 def test_jax():
     jax = pytest.importorskip("jax")
     assert jax.jit(jax.grad(loss))(X).tolist() == [3, 2, 0]

@@ -17,7 +17,7 @@ from torch._dynamo.source import GlobalStateSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.utils import _pytree as pytree
 
-from autodiff.runtime.frameworks.torch.function import _Rules, in_graph
+from autodiff.runtime.frameworks.torch.function import Rules, in_graph
 from autodiff.runtime.tracing.arrays import Weak
 from autodiff.runtime.tracing.registry import by_token
 from autodiff.runtime.tracing.snapshot import Snapshot
@@ -33,7 +33,7 @@ class _Kinds:
 
 # A compiled function may run a backward pass, whose Python Dynamo would otherwise try to trace.
 _SKIP = eval_frame._FrameAction.SKIP
-for _rule in (_Rules.backward, _Rules.jvp):
+for _rule in (Rules.backward, Rules.jvp):
     eval_frame.set_code_exec_strategy(_rule.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP))
 
 

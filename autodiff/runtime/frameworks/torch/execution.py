@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
-from autodiff.runtime.frameworks.torch.function import _apply
+from autodiff.runtime.frameworks.torch.function import apply_operation
 from autodiff.runtime.frameworks.torch.graph import Call, Value, aten, mapped, values_in
 from autodiff.runtime.frameworks.torch.partition import (
     Region,
@@ -158,7 +158,7 @@ class Executable:
             if sizes:
                 shape = [0, *(numbers[place] for place in sizes)]
                 operands.append(torch.empty(shape, dtype=torch.int8, device="cpu"))
-            found = _apply(kernel.operation, operands)
+            found = apply_operation(kernel.operation, operands)
             for (value, changes), tensor in zip(outputs, found, strict=True):
                 tensors[value] = _changed(tensor, changes)
 

@@ -15,9 +15,10 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from autodiff.runtime.tracing.operation import Operation, spread
+from autodiff.runtime.tracing.operation import Mask, Operation, spread
 from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.tracer import Tracer, describe
+from te.ir.graph import tensors_of
 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 _CPU = torch.device("cpu")
@@ -37,7 +38,7 @@ def call(tracer: Tracer, snapshot: Snapshot) -> Any:
     if snapshot.captured or snapshot.floats:
         tensors = [x if isinstance(x, torch.Tensor) else _converted(x) for x in tensors]
         _require_dense(snapshot, tensors, ())
-    return trace.pack(_apply(trace.operation, tensors))
+    return trace.pack(apply_operation(trace.operation, tensors))
 
 
 def _converted(value: Any) -> torch.Tensor:
@@ -84,7 +85,9 @@ def _are_ordinary(tensors: Sequence[torch.Tensor]) -> bool:
     )
 
 
-def _apply(operation: Operation, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+def apply_operation(
+    operation: Operation, tensors: Sequence[torch.Tensor]
+) -> Sequence[torch.Tensor]:
     """The results of `operation`, recorded for whichever transforms are at work."""
     if torch._C._get_tracing_state():  # torch.jit.trace cannot store a function of Python's
         return _run(operation, tensors)
@@ -166,7 +169,7 @@ def _derive(
     derivative: Operation, saved: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor]
 ) -> Sequence[torch.Tensor]:
     count = len(saved) - len(derivative.known)
-    return _apply(derivative, [*saved[:count], *seeds, *saved[count:]])
+    return apply_operation(derivative, [*saved[:count], *seeds, *saved[count:]])
 
 
 def _gradients(ctx: Any, heads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
@@ -174,6 +177,8 @@ def _gradients(ctx: Any, heads: Sequence[Any], needed: Sequence[bool]) -> list[A
     wanted = tuple(needed[: len(operation.inputs)])
     pairs = zip(heads, operation.float_outputs, strict=False)
     seeded = tuple([real and head is not None for head, real in pairs])
+    if seeded != operation.float_outputs:
+        wanted = _reached(operation, wanted, seeded)
     if not any(seeded) or not any(wanted):
         return [None] * len(needed)
     seeds = list(itertools.compress(heads, seeded))
@@ -181,7 +186,19 @@ def _gradients(ctx: Any, heads: Sequence[Any], needed: Sequence[bool]) -> list[A
     return [*spread(gradients, wanted), *[None] * len(operation.known)]
 
 
-class _Rules(torch.autograd.Function):
+def _reached(operation: Operation, wanted: Mask, seeded: Mask) -> Mask:
+    """An input that feeds no seeded output gets None, since an optimiser would act on zeros."""
+    key = "reached", wanted, seeded
+    if key not in operation.derived:
+        outputs = itertools.compress(operation.definitions(), seeded)
+        live = set(tensors_of(outputs, rules=True))
+        pairs = zip(wanted, operation.inputs, strict=True)
+        operation.derived[key] = tuple(chosen and tensor in live for chosen, tensor in pairs)
+    reached: Mask = operation.derived[key]
+    return reached
+
+
+class Rules(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *heads: Any) -> tuple[Any, ...]:
         return None, *_gradients(ctx, heads, ctx.needs_input_grad[1:])
@@ -202,7 +219,7 @@ class _Rules(torch.autograd.Function):
         return *spread(results, operation.float_outputs), *[None] * kept
 
 
-class _Eager(_Rules):
+class _Eager(Rules):
     """A function with `setup_context` inspects its own signature at every call."""
 
     @staticmethod
@@ -212,7 +229,7 @@ class _Eager(_Rules):
         return results
 
 
-class _InGraph(_Rules):
+class _InGraph(Rules):
     @staticmethod
     def forward(ctx: Any, operation: Operation, *tensors: torch.Tensor) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
@@ -221,7 +238,7 @@ class _InGraph(_Rules):
         return results
 
 
-class _Transformable(_Rules):
+class _Transformable(Rules):
     @staticmethod
     def forward(operation: Operation, *tensors: torch.Tensor) -> Any:
         return _run(operation, tensors)
@@ -234,7 +251,7 @@ class _Transformable(_Rules):
         axes = in_dims[1 : 1 + len(operation.inputs)]
         inputs = [x if k is None else x.movedim(k, 0) for x, k in zip(tensors, axes, strict=False)]
         mapped = tuple(axis is not None for axis in axes)
-        return tuple(_apply(operation.batched(mapped), inputs)), 0 if any(mapped) else None
+        return tuple(apply_operation(operation.batched(mapped), inputs)), 0 if any(mapped) else None
 
 
 def _kernel(run: Callable[..., Sequence[torch.Tensor]]) -> Callable[..., list[torch.Tensor]]:
