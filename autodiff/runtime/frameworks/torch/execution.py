@@ -21,7 +21,7 @@ from autodiff.runtime.frameworks.torch.partition import (
     live_calls,
     partition,
 )
-from autodiff.runtime.frameworks.torch.regions import Imported, inverse
+from autodiff.runtime.frameworks.torch.regions import RegionOperation, inverse
 from autodiff.runtime.frameworks.torch.symbols import SYMBOLIC, formula, in_python
 
 Tensors = dict[Value, torch.Tensor]
@@ -73,7 +73,7 @@ class Executable:
         held = {value.base for value in [*returned, *program.inputs] if value is not None}
         self._at_risk = held - program.steady - program.updates.keys()
         self._constants = {v: v.constant for v in used if v.constant is not None}
-        self.kernels: list[Imported] = []
+        self.kernels: list[RegionOperation] = []
         actions = [self._kernel(s) if isinstance(s, Region) else self._call(s) for s in steps]
         self._steps = list(zip(actions, _last_read_by(steps, results), strict=True))
         self._results = mapped(self._number, program.results)
@@ -130,7 +130,7 @@ class Executable:
         return run
 
     def _kernel(self, region: Region) -> Action:
-        kernel = Imported(region, self._records_grad)
+        kernel = RegionOperation(region, self._records_grad)
         self.kernels.append(kernel)
         reads, keeps = kernel.read_by_backward()
         is_recorded = any(kernel.wanted)

@@ -23,7 +23,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import fake_tensor
 from torch.overrides import TorchFunctionMode, resolve_name
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from autodiff.runtime.frameworks.torch.aten import decomposition_of
 from autodiff.runtime.frameworks.torch.graph import (
@@ -41,11 +41,11 @@ from autodiff.runtime.frameworks.torch.symbols import Symbols
 _APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
 _LIBRARIES = frozenset(("torch", "autodiff", "te", "contextlib"))
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_FUNCTIONALISE = torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
 _NEEDS_DATA = (
     fake_tensor.DataDependentOutputException,
     fake_tensor.DynamicOutputShapeException,
 )
-_READS_DATA = "a shape or a Python value would depend on the elements of a tensor"
 _OUTSIDE_THE_GRAPH = frozenset(
     f"torch.Tensor.{name}"
     for name in (
@@ -77,6 +77,8 @@ _RESPELLED: dict[Any, Callable[..., Any]] = {
 class Refusal(NotImplementedError):
     """Something that cannot be imported. `step` is that of the recorder when it happened."""
 
+    READS_DATA = "a shape or a Python value would depend on the elements of a tensor"
+
     def __init__(self, what: str, why: str, origin: Origin, step: Any = None) -> None:
         within = f" (in {origin.function})" if origin.function not in ("", what) else ""
         where = f" at {origin.line}" if origin.line else ""
@@ -87,7 +89,14 @@ class Refusal(NotImplementedError):
 class Recorder:
     """Make inputs, run the program on them and read its results, all within `recording`."""
 
-    def __init__(self, symbols: Symbols | None = None) -> None:
+    def __init__(
+        self, symbols: Symbols | None = None, is_faithful: bool = True, computes: bool = False
+    ) -> None:
+        """Unless `is_faithful`, the record is only for counting, and gradients may differ from it.
+
+        If it `computes`, captured tensors keep their elements, so the program can branch on them.
+        """
+        self._is_faithful, self._computes = is_faithful, computes
         self.calls: list[Call] = []
         self.origin = Origin()  # of the calls to come. A line is looked for only if it has none.
         self.step: Any = None  # any mark of how far the program has come
@@ -114,8 +123,10 @@ class Recorder:
             stack.enter_context(torch.set_grad_enabled(records_grad))
             if self._symbols is not None:  # some of the C++ operators take no symbolic size
                 stack.enter_context(enable_python_dispatcher())
-            for mode in (self._fake_mode, self._dispatch, _Functions(self)):
-                stack.enter_context(mode)
+            if not self._computes:
+                stack.enter_context(self._fake_mode)
+            stack.enter_context(self._dispatch)
+            stack.enter_context(_Functions(self))
             torch._enable_functionalization(reapply_views=True)
             stack.callback(torch._disable_functionalization)
             yield
@@ -165,7 +176,11 @@ class Recorder:
             if leaf.layout is not torch.strided or leaf.is_nested:
                 raise self.refusal(self._function, "it is given a tensor that is not dense")
             twin = self.input(leaf.shape, leaf.stride(), leaf.dtype, leaf.requires_grad)
-            self._value(torch._from_functional_tensor(twin)).constant = leaf
+            inner = torch._from_functional_tensor(twin)
+            self._value(inner).constant = leaf
+            if self._computes:
+                with _disable_current_modes(), torch._C._ExcludeDispatchKeyGuard(_FUNCTIONALISE):
+                    inner.copy_(leaf.detach())
             self._stand_ins[id(leaf)] = leaf, twin
         return self._stand_ins[id(leaf)][1]
 
@@ -194,7 +209,7 @@ class Recorder:
     def on_function(self, function: Any, args: Any, kwargs: Any) -> Any:
         """A call of PyTorch's Python interface, above autograd."""
         self._function = name = resolve_name(function) or getattr(function, "__name__", "")
-        if name in _OUTSIDE_THE_GRAPH:
+        if name in _OUTSIDE_THE_GRAPH and self._is_faithful:
             raise self.refusal(name, "it acts outside the graph of operators")
         args, kwargs = mapped(self.stand_in, (args, kwargs))
         tensors = [x for x in leaves((args, kwargs)) if _is_functional(x)]
@@ -207,9 +222,9 @@ class Recorder:
                 result = _RESPELLED.get(function, function)(*args, **kwargs)
         except RuntimeError as error:
             if "data is not allocated" in str(error) or "access data pointer" in str(error):
-                raise self.refusal(name, _READS_DATA) from None
+                raise self.refusal(name, Refusal.READS_DATA) from None
             raise
-        if records_grad and function is not torch.autograd.grad:
+        if self._is_faithful and records_grad and function is not torch.autograd.grad:
             self._require_no_hidden_update(self.calls[count:])
         for tensor, (version, value) in zip(tensors, before, strict=True):
             if tensor._version != version or (hides_updates and self.value_of(tensor) is not value):
@@ -227,7 +242,7 @@ class Recorder:
 
     def _note_update(self, old: Value, is_seen_by_autograd: bool) -> None:
         self.last_update[old] = self.step
-        if old.requires_grad and not is_seen_by_autograd:
+        if self._is_faithful and old.requires_grad and not is_seen_by_autograd:
             why = "it changes a tensor that takes a gradient, in a way that autograd does not see"
             raise self.refusal(self._function, why)
 
@@ -247,7 +262,7 @@ class Recorder:
         try:
             result = op(*args, **kwargs)
         except _NEEDS_DATA:
-            raise self.refusal(call.name, _READS_DATA) from None
+            raise self.refusal(call.name, Refusal.READS_DATA) from None
         except fake_tensor.UnsupportedOperatorException:
             raise self.refusal(call.name, "PyTorch cannot tell the shape of its result") from None
         tensors = list(leaves(result)) if result is not None else []
@@ -266,7 +281,8 @@ class Recorder:
             raise self.refusal(call.name, "it returns more than tensors")
         value = _described(tensor)
         value.call, is_real = call, value.dtype.is_floating_point or value.dtype.is_complex
-        if is_real and call.records_grad and call.op is not aten.detach.default:
+        is_followed = call.records_grad or call.origin.custom
+        if is_real and is_followed and call.op is not aten.detach.default:
             value.requires_grad = any(operand.requires_grad for operand in call.operands)
         self._values[id(tensor)] = tensor, value
         return value

@@ -19,7 +19,7 @@ Order = tuple[int, ...] | None  # of the axes in memory, or None for their own
 _by_fingerprint: weakref.WeakValueDictionary[str, Operation] = weakref.WeakValueDictionary()
 
 
-class Imported:
+class RegionOperation:
     """The operation takes the region's inputs, then its `floats`, and then, if it has `sizes`, an
     empty tensor of shape (0, *sizes). Each tensor has its axes in the order of its memory.
     """

@@ -197,7 +197,7 @@ class _Runner(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         recorder, count = self.recorder, len(self.recorder.calls)
         recorder.step = node if node.op.startswith("call") else None
-        recorder.origin = Origin(line=_line_of(node))
+        recorder.origin = Origin(line=line_of(node))
         if node.target == "requires_grad_":
             self._first_leaf = self._first_leaf or node
         result = super().run_node(node)
@@ -276,7 +276,7 @@ def _is_open(example: Any) -> bool:
     return isinstance(example, torch.SymInt | torch.SymFloat)
 
 
-def _line_of(node: fx.Node) -> str:
+def line_of(node: fx.Node) -> str:
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     own = [(path, line) for path, line in frames if "torch" not in PurePath(path).parts]
     return next((f"{PurePath(path).name}:{line}" for path, line in reversed(own or frames)), "?")

@@ -13,9 +13,11 @@ from autodiff.runtime.frameworks.torch.graph import Call, Value, mapped, needed_
 from autodiff.runtime.frameworks.torch.recording import Refusal
 from autodiff.runtime.frameworks.torch.symbols import formula, size_in_te
 from te.core import dtypes
+from te.ir.size_guards import matching_shapes
 from te.ir.tensor import Tensor
 from te.ops.indexing import compute
 
+NO_RULE = "tegrad has no rule for it"
 # They say where the result lies, or its dtype. A rule is told what it needs of that.
 _PLACEMENT = frozenset(("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"))
 
@@ -51,10 +53,11 @@ class Translation:
         """Define those of its results that are `used`, or raise a `Refusal`."""
         wanted = [place for place, value in enumerate(call.results) if value in used]
         try:
-            results = self._results(call, wanted)
-            for place in wanted:
-                value: Any = call.results[place]
-                self.tensors[value] = self._finished(call, value, results[place])
+            with matching_shapes():
+                results = self._results(call, wanted)
+                for place in wanted:
+                    value: Any = call.results[place]
+                    self.tensors[value] = self._finished(call, value, results[place])
         except Exception as error:
             why = str(error).rstrip(".")
             if isinstance(error, Refusal):
@@ -73,7 +76,7 @@ class Translation:
             results: list[Any] = [call.body.results[place] for place in wanted]
             return dict(zip(wanted, self.add_all(call.body.calls, results), strict=True))
         if (rule := rule_of(call.op)) is None:
-            raise NotImplementedError("tegrad has no rule for it")
+            raise NotImplementedError(NO_RULE)
         positional = [part for part in call.op._schema.arguments if not part.kwarg_only]
         given = [*call.args, *(part.default_value for part in positional[len(call.args) :])]
         keywords = {key: item for key, item in call.kwargs.items() if key not in _PLACEMENT}
