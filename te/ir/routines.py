@@ -22,6 +22,7 @@ class Routine:
     name: str
     numpy: Callable[..., tuple[Any, ...]]
     iterations: Callable[..., Any]
+    is_linear: bool = False  # in its first operand
 
 
 def _argsort(row: Any, count: int) -> tuple[Any, ...]:
@@ -85,11 +86,17 @@ _TABLE = (
     Routine("suppress", _suppress, lambda count, limit: count * (limit + 1)),
     Routine("cholesky", matrix_routines.cholesky, lambda n: n * n * (n + 24) / 6),
     Routine("lu", matrix_routines.lu, lambda n: n * n * (n + 24) / 3),
-    Routine("solve_lu", matrix_routines.solve_lu, lambda n, columns, _: n * (n + 2) * columns),
+    Routine(
+        "solve_lu",
+        matrix_routines.solve_lu,
+        lambda n, columns, _: n * (n + 2) * columns,
+        is_linear=True,
+    ),
     Routine(
         "solve_triangular",
         matrix_routines.solve_triangular,
         lambda n, columns, *_: n * (n + 3) * columns / 2,
+        is_linear=True,
     ),
 )
 ROUTINES = {routine.name: routine for routine in _TABLE}

@@ -56,7 +56,9 @@ def _solve_rule(system: _System, x: Tensor, deps: Sequence[Tensor], head: Tensor
 
     def element(*index: Any) -> Any:
         *batch, i, j = index
-        shared = {k: over(n, "n") for k, n in enumerate(x.shape[:-2]) if a.shape[k] != n}
+        shared = {
+            k: over(n, "n") for k, n in enumerate(x.shape[:-2]) if a.extents[k] is not x.extents[k]
+        }
         at, c = [shared.get(k, own) for k, own in enumerate(batch)], over(x.shape[-1], "c")
         total = te.sum(left(*at, i, c) * right(*at, j, c), [*shared.values(), c])
         return te.if_then_else(system.holds(i, j), -total, 0)

@@ -91,8 +91,27 @@ VALUE_ERRORS = {
         scores, tensor(1, 4), tensor(1, 1, 4), variances=[1]
     ),
     "rows of nms must have shape (1, 2, 6)": lambda: ops.nms(scores),
+    "silu cannot work in place": lambda: ops.silu(x, inplace=True),
+    "glu halves axis 1 of x (2, 3), whose size is odd": lambda: ops.glu(x),
+    "channels of image (1, 3, 5, 5) do not divide into 2": lambda: ops.group_norm(image, 2),
+    "padding of conv1d must be one width or (left, right)": lambda: ops.conv1d(
+        x, tensor(1, 2, 1), padding=[1] * 3
+    ),
+    "takes either a size or a scale_factor": lambda: ops.interpolate(image),
+    "a key must have shape (1, 3, 5, 3)": lambda: ops.scaled_dot_product_attention(x, image, image),
+    "padding_idx -3 is no row of x": lambda: ops.embedding(ids, x, -3),
+    "A named p of norm cannot be 'nuc'": lambda: ops.norm(x, "nuc"),
+    "in steps of 0 has no end": lambda: ops.arange(0, 3, 0),
+    "Pass its sum as output_size=": lambda: ops.repeat_interleave(v, ids),
+    "must have the rank of x (2, 3)": lambda: ops.scatter_add(x, 0, ids, v),
+    "inv takes square matrices, but x is (2, 3)": lambda: ops.inv(x),
+    "solve needs 5 rows to match image": lambda: ops.solve(image, x),
+    "Cannot broadcast the batch of w (4, 3) and": lambda: ops.solve(w, tensor(2, 3, 1)),
 }
 TYPE_ERRORS = {
+    "takes unbiased or correction, but not both": lambda: ops.var(x, 0, True, correction=0),
+    "The p of cdist must be a fixed number": lambda: ops.cdist(x, x, tensor()),
+    "must be the only index of index_put": lambda: ops.index_put(x, (None, v > 0), 0),
     "The x of relu must be a tensor, an array or a number, but is None": lambda: ops.relu(None),
     "not a list of them. Join with ops.stack": lambda: ops.sum([x, x]),
     "An axis of x must be a fixed integer, but is 1.0": lambda: ops.softmax(x, 1.0),
