@@ -1,10 +1,12 @@
 """Operators that work element by element."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from perf_reports.cases import Input
+import te
+from perf_reports.cases import Case, Input
 from perf_reports.catalogue import references
 from perf_reports.catalogue.rows import (
     INTEGER_RESULT,
@@ -18,10 +20,24 @@ from perf_reports.catalogue.rows import (
     indices,
     row,
 )
+from te import Tensor, ops
 
 COMPARISONS = ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")
 WITHIN_ONE = (-0.9, 0.9)
 NOT_ALL_FINITE = np.array([0, 1.5, np.inf, -np.inf, np.nan])
+
+
+def _on_complex(name: str) -> Case:
+    def ours(real: Tensor, imag: Tensor) -> Any:
+        y = getattr(ops, name)(te.complex(real, imag))
+        return (y.real, y.imag) if name == "conj" else y
+
+    def reference(real: Any, imag: Any) -> Any:
+        y = getattr(np, name)(real + 1j * imag)
+        return (y.real, y.imag) if name == "conj" else y
+
+    return row(name, X, X, call=ours, like=reference, comment="Of real + 1j * imag.")
+
 
 ARITHMETIC = [
     *(row(name, X, SMALL) for name in ("add", "subtract", "multiply")),
@@ -46,6 +62,7 @@ ARITHMETIC = [
         for name in ("isnan", "isinf", "isfinite")
     ),
     row("cast", X, like=lambda x, dtype: x.astype(dtype), dtype="float64"),
+    *map(_on_complex, ("real", "imag", "conj", "angle")),
 ]
 
 MATH = [

@@ -84,8 +84,8 @@ _TABLE = (
     Routine("select_ranks", _select_ranks, lambda count, wanted: _SELECT_STEPS * count * wanted),
     Routine("nonzero", _nonzero, lambda count, size, pad: 3 * count + size * pad),
     Routine("suppress", _suppress, lambda count, limit: count * (limit + 1)),
-    Routine("cholesky", matrix_routines.cholesky, lambda n: n * n * (n + 24) / 6),
-    Routine("lu", matrix_routines.lu, lambda n: n * n * (n + 24) / 3),
+    Routine("cholesky", matrix_routines.cholesky, lambda n: n * n * (n + 24) // 6),
+    Routine("lu", matrix_routines.lu, lambda n: n * n * (n + 24) // 3),
     Routine(
         "solve_lu",
         matrix_routines.solve_lu,
@@ -95,7 +95,7 @@ _TABLE = (
     Routine(
         "solve_triangular",
         matrix_routines.solve_triangular,
-        lambda n, columns, *_: n * (n + 3) * columns / 2,
+        lambda n, columns, *_: n * (n + 3) * columns // 2,
         is_linear=True,
     ),
 )
