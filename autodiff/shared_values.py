@@ -2,7 +2,7 @@
 
 A value that inner loops would repeat, or that several gathers need, is stored once. Where that
 would take more memory than the stage's own tensors, as a pairwise value would, the writes that
-share it stay together in one nest.
+share it stay together in one nest. So do sums that share it within their reductions.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -11,13 +11,15 @@ from dataclasses import dataclass, field
 from autodiff.cotangent import Cotangent
 from te.core import dtypes
 from te.core.nodes import Node, reads_data, rewrite, walk
+from te.core.reductions import Reduction
 from te.index.domains import estimated_points, used_axes
 from te.ir.stages import Clock, Nest, Write
-from te.transforms.heuristics import is_expensive, work
+from te.transforms.heuristics import estimated_size, evaluations, is_expensive, is_short, work
 from te.transforms.inline import has_reduction
 from te.transforms.materialise import materialise
 
 _OPAQUE = ("var", "reduce")
+_MIN_SUMMARY_TERMS = 2
 _GATHER_WORK_RATIO = 1.5  # in work, against scatters: they need no zero fill and run in parallel
 
 
@@ -94,8 +96,8 @@ class SharedValues:
         """The writes that can now run alone, and those that must stay together."""
         times = tuple(clock.axis for clock in self.clocks)
         alone: list[Write] = []
-        together: list[Write] = []
-        for group, shared in _groups(writes):
+        together = [] if self.clocks else _sharing_a_body(writes)
+        for group, shared in _groups([write for write in writes if write not in together]):
             terms = [term for write in group if shared and (term := gathered(write))]
             if shared and len(terms) < len(group):
                 together += group
@@ -115,6 +117,33 @@ class SharedValues:
         return [write for write in alone if write not in joining], together + joining
 
 
+def _sharing_a_body(writes: Sequence[Write]) -> list[Write]:
+    """Sums that would each repeat the same expensive values, within their own reductions."""
+    if not any(has_reduction(write.value) for write in writes):
+        return []
+    together: list[Write] = []
+    for group, shared in _groups([*filter(_is_summary, writes)], lambda node: node.op != "var"):
+        nodes = walk(root for write in group for root in _roots(write)) if shared else []
+        reductions = [node for node in nodes if node.op == "reduce"]
+        if shared.keys().isdisjoint(walk(Reduction.of(node).value for node in reductions)):
+            continue
+        apart = sum(work([write]) for write in group)
+        if not any(map(_is_contraction, reductions)) and apart > _GATHER_WORK_RATIO * work(group):
+            together += group
+    return together
+
+
+def _is_summary(write: Write) -> bool:
+    """Whether it adds up many terms for each element, so that a zero fill hardly counts."""
+    terms = max(evaluations(_roots(write), write.axes).values())
+    return terms >= _MIN_SUMMARY_TERMS * estimated_size(write.tensor)
+
+
+def _is_contraction(reduction: Node) -> bool:
+    """Such a sum is quick only in register tiles of its own."""
+    return not is_short(reduction) and not is_expensive(Reduction.of(reduction).value)
+
+
 def _work_apart(group: Sequence[Write], terms: Sequence[Cotangent]) -> float:
     return sum(
         work([Write(write.tensor, term.axes, term.axes, term.value, term.guard)])
@@ -128,9 +157,11 @@ def _is_better_repeated(group: Sequence[Write], shared: Iterable[Node]) -> bool:
     return pair and not any(map(has_reduction, shared))
 
 
-def _groups(writes: Sequence[Write]) -> list[tuple[list[Write], dict[Node, tuple[Node, ...]]]]:
+def _groups(
+    writes: Sequence[Write], enter: Callable[[Node], bool] = _is_outside
+) -> list[tuple[list[Write], dict[Node, tuple[Node, ...]]]]:
     """Writes that are linked by expensive values, with the outermost of those values."""
-    order = walk((root for write in writes for root in _roots(write)), _is_outside)
+    order = walk((root for write in writes for root in _roots(write)), enter)
     shared: list[Node] = []
     leader = list(range(len(writes)))
 
@@ -151,7 +182,7 @@ def _groups(writes: Sequence[Write]) -> list[tuple[list[Write], dict[Node, tuple
             for other in others:
                 leader[find(other)] = find(first)
             users[node] = {first}
-        if _is_outside(node):
+        if enter(node):
             for arg in node.args:
                 users[arg] |= users[node]
     groups: dict[int, tuple[list[Write], dict[Node, tuple[Node, ...]]]] = {}

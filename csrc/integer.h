@@ -1,7 +1,16 @@
 /* Template: integer functions, defined for every input. Results wrap, as NumPy's do. */
 
+/* gcc finds no maximum in a blend. Vectors of int32 clamp indices, so they get its builtins. */
+#if TG_LANES > 1 && defined(IS_SIGNED) && BITS == 32 && X86_BYTES == 64 && !defined(__clang__)
+TG_INLINE V FN(max)(V a, V b) { return __builtin_ia32_pmaxsd512_mask(a, b, a, -1); }
+TG_INLINE V FN(min)(V a, V b) { return __builtin_ia32_pminsd512_mask(a, b, a, -1); }
+#elif TG_LANES > 1 && defined(IS_SIGNED) && BITS == 32 && X86_BYTES == 32 && !defined(__clang__)
+TG_INLINE V FN(max)(V a, V b) { BY_PIECE(__builtin_ia32_pmaxsd256(PIECE(a), PIECE(b))); }
+TG_INLINE V FN(min)(V a, V b) { BY_PIECE(__builtin_ia32_pminsd256(PIECE(a), PIECE(b))); }
+#else
 TG_INLINE V FN(max)(V a, V b) { return BLEND(LT(a, b), b, a); }
 TG_INLINE V FN(min)(V a, V b) { return BLEND(LT(b, a), b, a); }
+#endif
 
 #ifdef IS_SIGNED
 TG_INLINE V FN(abs)(V x) { return BLEND(LT(x, K(0)), (V)(-(U)x), x); }

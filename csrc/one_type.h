@@ -64,6 +64,7 @@ TG_INLINE T FN(select)(int on, T a, T b) { return on ? a : b; }
 #if TG_LANES > 1
 #include "vector_shuffle.h"
 #include "vector_memory.h"
+#include "vector_indexed.h"
 #endif
 
 #undef T

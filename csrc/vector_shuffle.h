@@ -28,19 +28,6 @@ TG_INLINE V FN(exchange)(V x, int step) {
     BY_PIECE(FN(piece_shuffle)(from.piece[i ^ (step / PIECE_LANES)], from.piece[i], index));
 }
 
-/* The first or second half of a[0], b[0], a[1], b[1] and so on. */
-TG_INLINE P FN(piece_zip)(P a, P b, int half) {
-    PI lane = FN(piece_iota)();
-    TG_JOIN(int, BITS, _t) first = half * PIECE_LANES / 2;
-    return FN(piece_shuffle)(a, b, (lane >> 1) + (lane & 1) * PIECE_LANES + first);
-}
-
-TG_INLINE V FN(zip)(V a, V b, int half) {
-    FN(pieces) x = {a}, y = {b};
-    BY_PIECE(FN(piece_zip)(x.piece[(half * PIECES + i) / 2], y.piece[(half * PIECES + i) / 2],
-                           (half * PIECES + i) % 2));
-}
-
 /* Integers wrap. */
 #ifdef IS_FLOAT
 TG_INLINE V FN(add)(V a, V b) { return a + b; }
@@ -67,7 +54,7 @@ REDUCTION(reduce_min, min)
 #if BITS >= 32
 /* One round of a transpose, on each pair of rows `step` apart. Blocks of 16 bytes or more trade
  * places. Smaller steps interleave within 16 bytes instead, which every CPU does cheaply. */
-TG_INLINE void FN(transpose_round)(P rows[PIECE_LANES], int step) {
+TG_INLINE void FN(transpose_round)(P rows[], int count, int step) {
     enum { GROUP = PIECE_BYTES < 16 ? PIECE_LANES : 128 / BITS };
     PI lane = FN(piece_iota)(), low, high;
     if (step >= GROUP) {
@@ -77,7 +64,7 @@ TG_INLINE void FN(transpose_round)(P rows[PIECE_LANES], int step) {
         low = (lane & -GROUP) + ((lane & (GROUP - 1)) >> 1) + (lane & 1) * PIECE_LANES;
         high = low + GROUP / 2;
     }
-    TG_UNROLLED(row, PIECE_LANES) {
+    TG_UNROLLED(row, count) {
         if (row & step) continue;
         P a = rows[row], b = rows[row + step];
         rows[row] = FN(piece_shuffle)(a, b, low);
@@ -90,10 +77,10 @@ TG_INLINE void FN(transpose)(V rows[TG_LANES]) {
     TG_UNROLLED(i, PIECES) TG_UNROLLED(j, PIECES) {
         P block[PIECE_LANES];
         TG_UNROLLED(row, PIECE_LANES) block[row] = PIECE(rows[j * PIECE_LANES + row]);
-        if (PIECE_LANES > 8) FN(transpose_round)(block, 8);
-        if (PIECE_LANES > 4) FN(transpose_round)(block, 4);
-        if (PIECE_LANES > 2) FN(transpose_round)(block, 2);
-        FN(transpose_round)(block, 1);
+        if (PIECE_LANES > 8) FN(transpose_round)(block, PIECE_LANES, 8);
+        if (PIECE_LANES > 4) FN(transpose_round)(block, PIECE_LANES, 4);
+        if (PIECE_LANES > 2) FN(transpose_round)(block, PIECE_LANES, 2);
+        FN(transpose_round)(block, PIECE_LANES, 1);
         TG_UNROLLED(row, PIECE_LANES) result[i * PIECE_LANES + row].piece[j] = block[row];
     }
     TG_UNROLLED(row, TG_LANES) rows[row] = result[row].whole;

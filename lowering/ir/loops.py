@@ -6,7 +6,7 @@ within that scope. Some more operations appear here:
 
     load_if     condition, *index     reads 0, and no memory, where the condition is false
     column      rows                  data is its number; `rows` has a vector for each lane
-    zip         a, b, lane            lanes of a and b in turn; data says which half of them
+    fields      *loads                reads neighbours together, each of which is a `column`
 """
 
 from __future__ import annotations

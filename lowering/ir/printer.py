@@ -32,8 +32,6 @@ class _LoopPrinter(Printer):
             return f"fma({', '.join(map(self, node.args))})", ATOM
         if node.op == "column":
             return f"column({self(node.args[0])}, {node.data})", ATOM
-        if node.op == "zip":
-            return f"zip({self(node.args[0])}, {self(node.args[1])})[{node.data}]", ATOM
         return super()._spell(node)
 
     def name(self, node: Node, prefix: str) -> str:

@@ -10,7 +10,7 @@ from te.ir.stages import Nest, Stage
 from te.ir.tensor import Tensor
 from te.ir.verify import InvalidIR, require, verify_stage
 
-_SHUFFLES = ("rows", "column", "zip")
+_SHUFFLES = ("rows", "column")
 
 
 def verify_schedule(items: Sequence[ScheduleNode]) -> None:

@@ -18,6 +18,8 @@ from lowering.schedule.stages.fix_rounding import fix_rounding
 from lowering.schedule.stages.guard_scatters import guard_scatters
 from lowering.schedule.stages.inline import inline_cheap_stages, outline_long_reductions
 from lowering.schedule.stages.recurrences import fuse_into_recurrences
+from lowering.schedule.stages.screen_checks import screen_checks
+from lowering.schedule.stages.share_bodies import share_bodies
 from lowering.schedule.stages.sibling_fusion import fuse_siblings
 from lowering.schedule.stages.skip_masked import skip_masked_points
 from lowering.schedule.utils.loop_transforms import drop_unit_loops
@@ -68,6 +70,8 @@ STAGE_PASSES = (
     inline_cheap_stages,
     outline_long_reductions,
     skip_masked_points,
+    screen_checks,
+    share_bodies,
     guard_scatters,
     fuse_into_recurrences,
     normalise_loops,

@@ -103,7 +103,7 @@ class NestBuilder:
         for node in (node for node in nodes if node in ready):
             size = 1 + sum(sizes.get(arg, 0) for arg in node.args)
             address = node.op in _RING and node.dtype == dtypes.INDEX
-            reused = self._uses[node] > 1 or node in hoisted or node.op == "rows"
+            reused = self._uses[node] > 1 or node in hoisted or node.op in ("rows", "fields")
             if size > _MAX_UNNAMED_OPERATIONS or (reused and not address):
                 self._known.add(node)
                 lets.append(Let(node))

@@ -6,6 +6,7 @@ from lowering.ir.loops import Body, Call, For, Repeat, StageBody, Statement, scr
 from lowering.ir.safe_loads import guard_loads
 from lowering.ir.schedule_tree import Loop, RepeatedNode, ScheduledNest, ScheduleNode
 from lowering.statements.builder import NestBuilder
+from lowering.statements.records import load_records
 from te.core.nodes import Node, load
 from te.ir.loops import Exit
 from te.ir.stages import RoutineCall
@@ -32,7 +33,7 @@ def statements(items: Iterable[ScheduleNode], fuse: bool, outer: tuple[Node, ...
                 made[item] = _repeat(original, used[item.original], item.tensors)
         else:
             assert isinstance(item, ScheduledNest)
-            if writes := item.nest.map(guard_loads).writes:
+            if writes := item.nest.map(guard_loads).map(load_records).writes:
                 made[item] = StageBody(item.comment, NestBuilder(writes, outer, fuse).statements())
     return tuple(made.values())
 

@@ -282,3 +282,87 @@ def repeated_exponentials(x, w):
     (k,) = over(columns)
     total = te.compute((rows,), lambda i: te.sum(te.exp(x[i, k] * w[k]), axis=k))
     return te.compute(x.shape, lambda i, j: te.exp(x[i, j] * w[j]) / te.sqrt(total[i]))
+
+
+@operator(lambda n, m: [(n + 1, 3), (n + 1, m), (n + 1, 2), (n + 1, 4)])
+def neighbour_lists(position, key, pair, quad):
+    (k,) = over(key.shape[1])
+
+    def energy(i):
+        j = (te.abs(key[i, k]) * 28).astype("int32") % key.shape[0]
+        squares = sum((position[i, d] - position[j, d]) ** 2 for d in range(3))
+        weight = pair[j, 0] * pair[j, 1] + quad[j, 0] * quad[j, 1] - quad[j, 2] * quad[j, 3]
+        return te.sum(weight / (1 + squares), axis=k)
+
+    return te.compute(key.shape[:1], energy)
+
+
+@operator(lambda n, m: [(n * m, 3), (n * m, 3), (n * m, 4)])
+def cross_products(u, v, w):
+    def element(i, a):
+        b, c = (a + 1) % 3, (a + 2) % 3
+        return (u[i, b] * v[i, c] - u[i, c] * v[i, b]) * w[i, a] + w[i, 3]
+
+    return te.compute(u.shape, element)
+
+
+@operator(lambda n, m: [(2, n, m), (2, 9), (37,)])
+def lookup_curves(x, short, long):
+    def element(c, i, j):
+        at = x[c, i, j] * 2 + 4.125
+        low = te.floor(at).astype("int32")
+        left, right = (
+            te.if_then_else(te.all(k >= 0, k < 9), short[c, k], 0.0) for k in (low, low + 1)
+        )
+        wide = te.min(te.max(low.astype("int64") * 5 - j // 3, 0), 36)
+        return left + (at - te.floor(at)) * (right - left) + long[wide]
+
+    return te.compute(x.shape, element)
+
+
+@operator(lambda n, m: [(n * m, 2), (n * m,)])
+def periodic_deposit(position, charge):
+    def share(p, *corner):
+        index, weight = [], charge[p]
+        for axis, (side, cells) in enumerate(zip(corner, (8, 7), strict=True)):
+            at = 5 * position[p, axis] + 0.125
+            index.append((te.floor(at).astype("int32") + side) % cells)
+            weight = weight * te.if_then_else(side == 1, at - te.floor(at), 1 - at + te.floor(at))
+        return tuple(index), weight
+
+    return te.scatter((8, 7), (charge.shape[0], 2, 2), share)
+
+
+@operator(lambda n, m: [(5, 2), (5,), (n, m)])
+def splatting(centre, width, image):
+    (g,) = over(5)
+
+    def pixel(y, x):
+        dy, dx = y / 8 - centre[g, 0], x / 8 - centre[g, 1]
+        return image[y, x] * te.sum(te.exp(-(width[g] ** 2) * (dy * dy + dx * dx)), axis=g)
+
+    return te.compute(image.shape, pixel)
+
+
+@operator(lambda n, m: [(n, 4 * m), (1,)])
+def stencil_with_a_source(u, source):
+    def at(i, j):
+        return te.if_then_else(te.all(i >= 0, i < u.shape[0], j >= 0, j < u.shape[1]), u[i, j], 0.0)
+
+    def element(i, j):
+        push = te.if_then_else(te.all(i == 7, j == 40), source[0], 0.0)
+        return at(i - 1, j) * at(i + 2, j) + at(i, j - 1) - at(i, j + 1) + push
+
+    return te.compute(u.shape, element)
+
+
+@operator(lambda n, m: [(n * m, 11), (3, 11), (3, 11, 11)])
+def triangular_whitening(x, mean, lower):
+    k, r = over(3, 11)
+
+    def whiten(i, k, r):
+        (c,) = over(r + 1)
+        return te.sum(lower[k, r, c] * (x[i, c] - mean[k, c]), axis=c) / 8
+
+    z = te.compute((x.shape[0], 3, 11), whiten)
+    return te.compute(x.shape[:1], lambda i: te.logsumexp(-te.sum(z[i, k, r] ** 2, r) / 2, k))

@@ -9,6 +9,8 @@ from tests.lowering.operators import call_of, check_at_other_sizes
 FIXED = [
     *("long_contraction", "strided_grouped_convolution", "max_pooling", "causal_attention"),
     *("second_order_filter", "lstm", "transposes", "upsampling", "repeated_exponentials"),
+    *("neighbour_lists", "periodic_deposit", "cross_products", "lookup_curves", "splatting"),
+    *("stencil_with_a_source", "triangular_whitening"),
 ]
 SYMBOLIC = [
     *("matmul", "kernel_sum", "sparse_rows", "scans_along_every_axis", "histogram"),

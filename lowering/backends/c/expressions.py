@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from lowering.backends.c.text import identifier, stored_type, tag, value_type, vector_tag
 from lowering.ir.loops import lane_of, storage
+from lowering.ir.narrowing import fits, low_bits, narrowed
+from lowering.ir.places import Place, place_of, split_load
 from te.core import dtypes
 from te.core.nodes import TRUE, Node, const
 from te.core.primitives import PRIMITIVES, apply
@@ -26,6 +27,8 @@ _PRECEDENCE = {
     "or": 4, "xor": 4, "and": 4, "eq": 7, "ne": 7, "lt": 7, "le": 7,
     "add": 10, "sub": 10, "mul": 11, "div": 11, "floordiv": 11, "mod": 11,
 }  # fmt: skip
+_MAX_TABLE_VECTORS = 4  # as in csrc/vector_indexed.h
+_LIMITING = {"max": "at_least", "min": "at_most"}
 _NARROW = ("int8", "int16", "uint8", "uint16")
 
 
@@ -34,25 +37,9 @@ def lanes_of(node: Node) -> int:
     return int(lane.args[1].data) if lane else 1
 
 
-class Place(NamedTuple):
-    """Where the lanes of an access lie: from `start` by `stride`, or at `offsets` from `start`."""
-
-    start: Node
-    stride: Node | None = None
-    offsets: Node | None = None
-
-
-def place_of(tensor: Tensor, index: tuple[Node, ...]) -> Place:
-    offset = Poly({})
-    for position, extent in enumerate(tensor.extents):
-        offset = offset * extent + (index[position] if position < len(index) else 0)
-    lane = next((lane for at in index if (lane := lane_of(at))), None)
-    if lane is None:
-        return Place(offset.node())
-    if line := offset.linear_in(lane):
-        return Place(line[1].node(), stride=line[0].node())
-    moving = Poly({m: c for m, c in offset.terms.items() if any(lane in atom.free for atom in m)})
-    return Place((offset - moving).node(), offsets=moving.node())
+def _is_limit(node: Node) -> bool:
+    """Whether a comparison with it needs no care for NaN, nor for the sign of a zero."""
+    return node.op == "const" and abs(node.data) > 0
 
 
 def _constant(node: Node) -> Text:
@@ -130,19 +117,21 @@ class Expressions:
             return self._fold(Reduction.of(node)), UNARY
         if op == "column":
             return f"{self(node.args[0])}[{node.data}]", _ATOM
-        if op == "zip":
-            operands = (self.widened(arg, lanes) for arg in node.args[:2])
-            return self.call("zip", node.dtype, lanes, *operands, str(node.data)), _ATOM
+        if op in PRIMITIVES and PRIMITIVES[op].kind == "compare" and lanes > 1:
+            return self._mask(node, lanes), _ATOM
+        if narrow_node := narrowed(node):
+            return self(narrow_node, UNARY), UNARY
         if op == "cast":
             return self.converted(self(node.args[0], UNARY), node.args[0].dtype, node.dtype, lanes)
         if op == "select":
             return self._select(node, lanes)
-        if op in PRIMITIVES and PRIMITIVES[op].kind == "compare" and lanes > 1:
-            return self._mask(node, lanes), _ATOM
         if op in dtypes.ROUNDINGS:
             bits = self.encoded(self(node.args[0]), node.dtype, dtypes.ROUNDINGS[op], lanes)
             single = self.decoded(bits, dtypes.ROUNDINGS[op], lanes)
             return self.converted(single, "float32", node.dtype, lanes)
+        if op in ("max", "min") and dtypes.is_float(node.dtype) and _is_limit(node.args[1]):
+            operands = (self.widened(arg, lanes) for arg in node.args[::-1])
+            return self.call(_LIMITING[op], node.dtype, lanes, *operands), _ATOM
         if text := self._operator(node, lanes):
             narrow = lanes == 1 and node.dtype in _NARROW
             return (f"({stored_type(node.dtype)})({text[0]})", UNARY) if narrow else text
@@ -194,6 +183,7 @@ class Expressions:
             return self.call(
                 "lanes_below", "bool", lanes, self(normal(quotient(line[1], -slope) + 1))
             )
+        node = narrowed(node) or node
         operands = (self.widened(arg, lanes) for arg in node.args)
         return self.call(node.op, node.args[0].dtype, lanes, *operands)
 
@@ -220,9 +210,7 @@ class Expressions:
         return f"__builtin_convertvector({text}, {value_type(dtype, lanes)})", _ATOM
 
     def _load(self, node: Node, lanes: int) -> Text:
-        condition, index = (
-            (node.args[0], node.args[1:]) if node.op == "load_if" else (TRUE, node.args)
-        )
+        condition, index = split_load(node)
         place = place_of(node.data, index)
         if place.stride is None and place.offsets is None:
             value = self.decoded(
@@ -231,6 +219,8 @@ class Expressions:
             if condition is TRUE:
                 return value, _ATOM
             return f"{self(condition, _PRECEDENCE['lt'])} ? {value} : 0", 1
+        if condition is TRUE and place.offsets and (looked_up := self._look_up(node, lanes)):
+            return looked_up, _ATOM
         mask = self.widened(condition, lanes) if lane_of(condition) else None
         value = self.vector_load(node.data, place, lanes, mask)
         if mask or condition is TRUE:
@@ -238,11 +228,33 @@ class Expressions:
         zeros = self.widened(const(0, node.dtype), lanes)
         return f"{self(condition, _PRECEDENCE['lt'])} ? {value} : {zeros}", 1
 
+    def _look_up(self, node: Node, lanes: int) -> str | None:
+        """A gather that stays within a short row, or a small block of rows."""
+        tensor, index = node.data, node.args
+        first = next(d for d, at in enumerate(index) if lane_of(at))
+        extents = tensor.extents[first:]
+        count = math.prod(n.data if n.op == "const" else math.inf for n in extents)
+        if count > _MAX_TABLE_VECTORS * lanes:
+            return None
+        start, within = place_of(tensor, index[:first]).start, Poly({})
+        for at, extent in zip(index[first:], extents, strict=True):
+            within = within * extent + at
+        arguments = self.pointer(tensor, start), str(count), self(low_bits(within.node()))
+        raw = self.call("look_up", bits_dtype(tensor.dtype), lanes, *arguments)
+        return self.decoded(raw, tensor.dtype, lanes)
+
+    def scattered(self, tensor: Tensor, place: Place, lane: Node, condition: Node) -> list[str]:
+        """A pointer, the offsets of the lanes from it, and their mask."""
+        offsets = place.offsets or (Poly.of(lane) * (place.stride or 0)).node()
+        mask = self.widened(condition, lanes_of(lane))
+        return [self.pointer(tensor, place.start), self(offsets), mask]
+
     def vector_load(self, tensor: Tensor, place: Place, lanes: int, mask: str | None) -> str:
         arguments = [self.pointer(tensor, place.start)]
         if place.offsets is not None:
-            function = "gather"
-            arguments.append(self(place.offsets))
+            is_near = fits(place.offsets)
+            function = "gather_near" if is_near else "gather"
+            arguments.append(self(low_bits(place.offsets) if is_near else place.offsets))
         elif place.stride is not None and place.stride.data != 1:
             function = "load_strided"
             arguments.append(self(place.stride))

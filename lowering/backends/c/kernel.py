@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from lowering.backends.c.abi import ENTRY
-from lowering.backends.c.expressions import UNARY, Expressions, place_of
+from lowering.backends.c.expressions import UNARY, Expressions
 from lowering.backends.c.includes import includes
+from lowering.backends.c.lines import Line, indented, without_unused
 from lowering.backends.c.source import Function, Source
-from lowering.backends.c.statements import Line, Statements, indented, without_unused
+from lowering.backends.c.statements import Statements
 from lowering.backends.c.streams import overlapping
 from lowering.backends.c.structure import StatementStructure as Structure
 from lowering.backends.c.text import Identifiers, comment, folded, identifier, stored_type, tag
@@ -23,6 +24,7 @@ from lowering.ir.loops import (
     scratch_in,
     tensors_in,
 )
+from lowering.ir.places import place_of
 from lowering.ir.printer import comment_lines, names_in
 from lowering.ir.structure import Operand
 from te.core.nodes import TRUE, Label, Node, size, walk

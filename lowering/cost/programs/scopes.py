@@ -195,6 +195,6 @@ def _operands(node: Node, tests: Tests) -> list[tuple[Node, Tests]]:
         return [(first, tests), (others[0], taken), (others[1], other)]
     if folds_lanes(node):
         return [(first, tests), (others[0], _with(tests, first))]
-    if node.op in ("rows", "zip"):  # these move values to other lanes
+    if node.op == "rows":  # it moves values to other lanes
         tests = tuple(test for test in tests if not lane_of(test))
     return [(operand, tests) for operand in node.args]

@@ -171,4 +171,4 @@ class Samples:
 
 
 def _is_data(node: Node) -> bool:
-    return node.op in ("load", "load_if", "reduce", "rows", "column", "zip")
+    return node.op in ("load", "load_if", "reduce", "rows", "column", "fields")

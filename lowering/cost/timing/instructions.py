@@ -6,12 +6,13 @@ cannot step faster than the chain of operations that updates its totals.
 
 from collections import defaultdict
 
-from lowering.backends.c.expressions import Place, lanes_of, place_of
+from lowering.backends.c.expressions import lanes_of
 from lowering.cost.indices import is_of_indices
 from lowering.cost.programs.scopes import MaskedOperation, Scope, Sink
 from lowering.cost.timing.machine import Machine
 from lowering.cost.timing.probes import SLOW_FUNCTIONS, function_key
 from lowering.ir.loops import Accumulate, For, If, Store, folds_lanes
+from lowering.ir.places import Place, place_of
 from te.core import dtypes
 from te.core.nodes import TRUE, Node, walk
 from te.core.primitives import PRIMITIVES, conjuncts
@@ -118,7 +119,7 @@ class Ports:
             self._issue(
                 *(("scalar", _CONSTANT_DIVISOR_INSTRUCTIONS) if fixed else ("divide", lanes))
             )
-        elif op != "column" and not _folds_into_address(node):
+        elif op not in ("column", "fields") and not _folds_into_address(node):
             steps = PRIMITIVES[op].instructions if op in PRIMITIVES else 1
             self._issue(_port(node, lanes), registers * steps)
 

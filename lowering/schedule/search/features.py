@@ -6,8 +6,10 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
+from lowering.ir.narrowing import fits, is_narrowable
 from lowering.ir.variables import mentions
 from lowering.schedule.search.plan import Pattern, pattern_of
 from lowering.schedule.utils.peeling import interior_of
@@ -23,6 +25,8 @@ from te.ir.stages import Nest, Write
 from te.ir.tensor import Tensor
 
 Loops = frozenset[int]
+
+_CONSTANT_DIVISOR_INSTRUCTIONS = 8
 
 
 class LoopScope(NamedTuple):
@@ -68,6 +72,20 @@ class AccessFeatures:
     def is_tiled_by(self, loop: int) -> bool:
         """Whether the loop has a dimension to itself, which packing can then cut into tiles."""
         return {loop: 1} in self.slopes
+
+    @cached_property
+    def neighbours(self) -> int:
+        """How many of its indices differ only by a constant in the last dimension."""
+        rows = {(*at[:-1], (last := Poly.of(at[-1])) - last.offset) for at in self.indices if at}
+        return len(self.indices) // max(len(rows), 1)
+
+    @property
+    def is_indirect(self) -> bool:
+        return any(None in slopes.values() for slopes in self.slopes)
+
+    def table_elements(self, loop: int) -> int:
+        """Those of the block within which the loop moves it."""
+        return math.prod(self.shape[next(d for d, s in enumerate(self.slopes) if loop in s) :])
 
     def stride(self, loop: int) -> int | None:
         total = 0
@@ -173,9 +191,9 @@ class NestFeatures:
             elif node.op == "reduce":
                 self._reduction(Reduction.of(node), scope, free, item)
             else:
-                self.arithmetic[Arithmetic(scope, free, _kind(node), max(item, 4))] += (
-                    instructions_of(node.op)
-                )
+                item = 4 if node.dtype == "int64" and (is_narrowable(node) or fits(node)) else item
+                group = Arithmetic(scope, free, _kind(node), max(item, 4))
+                self.arithmetic[group] += _instructions(node)
 
     def _reduction(self, parts: Reduction, scope: int, free: Loops, item: int) -> None:
         inner = self._open(scope, free, parts.axes)
@@ -202,6 +220,13 @@ def _slope(index: Poly, var: Node) -> int | None:
     slope, rest = index.split(var)
     hidden = any(atom.op != "var" and var in atom.free for atom in (*rest.atoms(), *slope.atoms()))
     return None if hidden or slope.free else estimated(slope.node())
+
+
+def _instructions(node: Node) -> float:
+    """An index is divided by a constant with a shift, or else with a multiplication."""
+    if node.op in ("floordiv", "mod") and node.dtype == "int64" and node.args[1].op == "const":
+        return 1 if node.args[1].data.bit_count() == 1 else _CONSTANT_DIVISOR_INSTRUCTIONS
+    return instructions_of(node.op)
 
 
 def _kind(node: Node) -> str:

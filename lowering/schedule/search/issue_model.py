@@ -10,26 +10,23 @@ from typing import NamedTuple
 from lowering.schedule.search.cache_model import Tiles, waiting
 from lowering.schedule.search.features import AccessFeatures, Loops, NestFeatures
 from lowering.schedule.search.plan import MIN_UNGUARDED_STEPS, Pattern
+from lowering.statements.records import MAX_FIELDS
 from lowering.target import LINE_BYTES, Target
 
-_ADD_LATENCY_CYCLES = 4  # cycles from one addition into a total to the next
-_BUSY_LATENCY_CYCLES, _SPILLED_LATENCY_CYCLES = (
-    5.5,
-    11,
-)  # the same with no port idle, and by way of memory
+_ADD_LATENCY_CYCLES = 4  # from one addition into a total to the next
+_BUSY_LATENCY_CYCLES = 5.5  # the same with no port idle
+_SPILLED_LATENCY_CYCLES = 11  # the same by way of memory
 _PORTS = 2  # for arithmetic, and for loads
-_INSTRUCTIONS_PER_CYCLE = 5  # instructions per cycle
-_LOOP_ENTRY_CYCLES = 6  # cycles to start a loop
-_LANE_FOLD_INSTRUCTIONS = 10  # instructions to combine the lanes of a vector
-_MASK_INSTRUCTIONS = 4  # instructions to make a mask from an index
-_SUBTOTAL_INSTRUCTIONS = 4  # instructions to add a total to another under a mask
+_INSTRUCTIONS_PER_CYCLE = 5
+_LOOP_ENTRY_CYCLES = 6
+_LANE_FOLD_INSTRUCTIONS = 10  # to combine the lanes of a vector
+_MASK_INSTRUCTIONS = 4  # to make a mask from an index
+_SUBTOTAL_INSTRUCTIONS = 4  # to add a total to another under a mask
 _UNALIGNED_LOAD_RATIO = 1.5  # loads, for a vector that may straddle two lines
-_EXPOSED_ISSUE_FRACTION = (
-    0.3  # of the time to issue instructions, which the busiest port does not hide
-)
-_COST_DOUBLING_INSTRUCTIONS = (
-    3000  # instructions that double a plan's cost: long code is slow to compile
-)
+_EXPOSED_ISSUE_FRACTION = 0.3  # of the time to issue instructions, which no port hides
+_COST_DOUBLING_INSTRUCTIONS = 3000  # long code is slow to compile
+_INDIRECT_UPDATE_CYCLES = 2.5  # to add to memory at an address that comes from data
+_TABLE_VECTORS = 4  # that a gather is shuffled from
 
 
 class Candidate(NamedTuple):
@@ -230,24 +227,37 @@ class _Issue:
         loop = next(iter(candidate.vector & access.free), None)
         registers = self._registers(access.item, access.free)
         packed = access.pattern in candidate.packed
+        turns = _INDIRECT_UPDATE_CYCLES if reads and access.is_indirect else 1
         if loop is None or (packed and access.is_tiled_by(loop)):
-            return reads * registers, reads * writes * registers, writes * registers
+            return reads * registers, reads * writes * registers, writes * registers * turns
         stride, each = 1 if packed else access.stride(loop), registers * _UNALIGNED_LOAD_RATIO
         if stride in (0, 1, -1):
-            return reads * each, (stride == -1) + reads * writes * registers, writes * each
-        zipped = any(
-            candidate.unroll[k] == 2 for k, slope in access.slopes[-1].items() if slope == 1
-        )
-        if stride == 2 and writes and zipped:
-            return reads * each, (1 + reads) * registers, each
+            arithmetic = (stride == -1) + reads * writes * registers
+            return reads * each, arithmetic, writes * each * turns
+        rows = [candidate.unroll[k] for k, slope in access.slopes[-1].items() if slope == 1]
+        columns = min(max(rows, default=1) * access.neighbours, lanes)
+        if stride is not None and 1 < stride <= min(columns, MAX_FIELDS):
+            return (
+                reads * each,
+                (stride // 2 + (stride > 2) + reads * writes) * registers,
+                writes * each,
+            )
         if stride == 2 and (not writes or self._model.target.has_masks):
             return reads * 2 * each, (reads + 2 * writes) * registers, writes * 2 * each
-        rows = [candidate.unroll[other] for other, slope in access.slopes[-1].items() if slope == 1]
-        columns = min(max(rows, default=0), lanes)
-        if not writes and stride and loop not in access.slopes[-1] and 4 * columns > lanes:
+        is_square = (
+            stride and loop not in access.slopes[-1] and columns > max(lanes / 4, MAX_FIELDS)
+        )
+        if not writes and is_square:
             return each * lanes / columns, registers * math.log2(lanes) * lanes / columns, 0
-        addresses = 3 if stride is None else 1
-        return reads * lanes, lanes * (addresses + reads * writes), 2 * writes * lanes
+        if not writes and stride is None and access.table_elements(loop) <= _TABLE_VECTORS * lanes:
+            return _TABLE_VECTORS * registers, _TABLE_VECTORS * registers, 0
+        records = lanes / (min(columns, MAX_FIELDS) if reads else 1)
+        addresses = 2 if stride is None else 1
+        return (
+            reads * addresses * records,
+            records * (1.5 + reads * writes),
+            writes * records * max(turns, 2),
+        )
 
     def _cycles(self) -> float:
         self._count_arithmetic()

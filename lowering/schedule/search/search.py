@@ -12,20 +12,20 @@ from functools import partial
 from lowering.schedule.search.features import Loops, NestFeatures
 from lowering.schedule.search.issue_model import Candidate, Model
 from lowering.schedule.search.plan import NestPlan, Pattern
+from lowering.schedule.utils.trip_counts import MAX_SHORT_STEPS
 from lowering.target import Target
 from te.core.nodes import reads_data
 
 _UNROLL_FACTORS = (1, 2, 3, 4, 6, 8, 12)
 _MAX_TILE_REGISTERS = 30
+_MAX_SHORT_COPIES = 12
 _MAX_VECTOR_LOOPS = 8
 _MAX_TILED_LOOPS = 5
 _STARTING_PLANS, _RANKED_TILES, _IMPROVED_PLANS = 4, 12, 2
 _MAX_ROUNDS = 6
 _MIN_READS_FOR_PACKING = 48
 _MAX_TOGGLED_TENSORS = 24  # more are packed all or none: weighing each takes quadratic time
-_GAIN_RATIO = (
-    0.98  # a change must bring the cost below this share, so that ties keep the simpler plan
-)
+_GAIN_RATIO = 0.98  # a change must bring the cost below this, so that ties keep the simpler plan
 _CLEAR_GAIN_RATIO = 0.94
 _MIN_SEARCHED_CYCLES = 30_000  # cycles, below which the first reasonable plan will do
 
@@ -36,7 +36,8 @@ def lanes_for(features: NestFeatures, target: Target) -> int:
     for group, amount in features.arithmetic.items():
         weights[group.item] += amount * features.points(group.free) * (group.kind == "value")
     for access in features.accesses:
-        weights[max(access.item, 4)] += features.points(access.free) * len(access.indices)
+        if not access.is_indirect:
+            weights[max(access.item, 4)] += features.points(access.free) * len(access.indices)
     return target.vector_bytes // (8 if weights[8] > 3 * weights[4] else 4)
 
 
@@ -48,6 +49,19 @@ class _Search:
         self.model = Model(features, lanes_for(features, target), packing, target)
         self._trunk = features.scopes[0].loops
         self._deepest = max(range(len(features.scopes)), key=features.weight)
+
+        self._short_loops = self._find_short_loops()
+
+    def _find_short_loops(self) -> Loops:
+        """The shared loops over the fields of a record, as many as a tile may hold whole."""
+        features, short = self._features, list[int]()
+        for loop in reversed(self._trunk):
+            is_short = features.fixed[loop] and 1 < features.steps[loop] <= MAX_SHORT_STEPS
+            is_field = any(a.slopes and a.slopes[-1].get(loop) == 1 for a in features.accesses)
+            fits = features.points(frozenset((*short, loop))) <= _MAX_SHORT_COPIES
+            if is_short and is_field and fits and self._factors(loop, frozenset()) != [1]:
+                short.append(loop)
+        return frozenset(short)
 
     def _contiguity(self, loop: int) -> int:
         return sum(len(a.indices) for a in self._features.accesses if a.stride(loop) in (1, -1))
@@ -113,6 +127,9 @@ class _Search:
         orders = [(*shared_loops, *by_length), (*shared_loops, *inner)]
         order = next(filter(self._is_valid, orders), (*self._trunk, *inner))
         bare = Candidate(order, vector, (1,) * len(steps))
+        if vector and (short := self._short_loops - vector):
+            whole = tuple(n if loop in short else 1 for loop, n in enumerate(steps))
+            bare = min(bare, bare._replace(unroll=whole), key=self.model.cycles)
         strided = [
             a.pattern
             for a in self._features.accesses
@@ -162,10 +179,10 @@ class _Search:
         loops = self._tiled_loops(candidate.vector)
         for pair in itertools.combinations(loops, min(len(loops), 2)):
             for factors in itertools.product(*(self._factors(k, candidate.vector) for k in pair)):
-                if math.prod(factors) <= _MAX_TILE_REGISTERS:
-                    unroll = list(candidate.unroll)
-                    for loop, factor in zip(pair, factors, strict=True):
-                        unroll[loop] = factor
+                unroll = list(candidate.unroll)
+                for loop, factor in zip(pair, factors, strict=True):
+                    unroll[loop] = factor
+                if math.prod(unroll) <= _MAX_TILE_REGISTERS:
                     yield candidate._replace(unroll=tuple(unroll))
 
     def _neighbours(self, candidate: Candidate) -> Iterator[Candidate]:
@@ -231,12 +248,12 @@ class _Search:
 
 def best_plan(
     features: NestFeatures, packing: Mapping[Pattern, float], runs: float, target: Target
-) -> NestPlan:
-    """`runs` is how often the nest runs, and `packing` is as for the model."""
+) -> tuple[NestPlan, float]:
+    """With the cycles of one of the `runs`. `packing` is as for the model."""
     search = _Search(features, packing, target)
     candidate = search.best(runs)
     labels, widths = [axis.data for axis in features.axes], search.model.widths(candidate)
-    return NestPlan(
+    plan = NestPlan(
         tuple(labels[loop] for loop in candidate.order),
         search.model.lanes,
         frozenset(labels[loop] for loop in candidate.vector),
@@ -248,3 +265,4 @@ def best_plan(
             if features.interiors[k].tiles(widths[k])
         },
     )
+    return plan, search.model.cycles(candidate)

@@ -6,19 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lowering.ir.loops import Reshaped
-from lowering.ir.variables import nesting
-from te.core.nodes import FALSE, ONE, ZERO, Node, load, rewrite, variable, walk, with_args
-from te.core.primitives import apply, rebuild
-from te.core.reductions import Reduction, accumulate
-from te.index.domains import Domain, hull, length
+from te.core.nodes import ONE, ZERO, Node, load, rewrite, variable, walk, with_args
+from te.core.primitives import cast
+from te.core.reductions import Reduction
+from te.index.domains import length
 from te.index.polynomial import Poly
 from te.index.simplify import ceil_quotient, minimum, normal, simplify_all
 from te.ir.stages import Nest, Place
 from te.ir.tensor import Tensor
 
-_MAX_UNROLLED_STEPS = 9
-_MAX_UNROLLED_WRITES = 4
-_MAX_UNROLLED_NODES = 200
 _MAX_PHASES = 4
 
 
@@ -40,53 +36,6 @@ def drop_unit_loops(nest: Nest) -> Nest:
     while unit := next((axis for axis in nest.shared_loops if length(axis) == 1), None):
         nest = on_axis(nest, unit, unit.args[0])
     return nest
-
-
-def _points(domain: Domain, most: int) -> list[Domain] | None:
-    """One domain with no axes for each point, if a box of at most `most` points holds them all."""
-    boxes = [hull(axis, axis.free - {axis}) for axis in domain.axes]
-    ranges = [range(b[0].data, b[1].data) for b in boxes if b and b[0].op == b[1].op == "const"]
-    count = math.prod(map(len, ranges))
-    if len(ranges) < len(boxes) or not 0 < count <= most:
-        return None
-    if count * len(walk(domain.values)) > _MAX_UNROLLED_NODES:
-        return None
-    points = []
-    for values in itertools.product(*ranges):
-        point = domain
-        for value in values:
-            point = point.pin(point.axes[0], normal(Poly.of(value)))
-        points += [point] if point.guard is not FALSE else []
-    return points
-
-
-def unroll_small_loops(nest: Nest) -> Nest:
-    """`sum(x[i, d] for d < 3)` becomes `x[i, 0] + x[i, 1] + x[i, 2]`, in that order."""
-
-    def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        node = rebuild(old, args)
-        if node.op != "reduce" or node.data.combiner:
-            return node
-        parts = Reduction.of(node)
-        points = _points(Domain(parts.axes, parts.guard, parts.values), _MAX_UNROLLED_STEPS)
-        if not points or any(nesting(value) for value in parts.values):
-            return node
-        total = apply("select", points[0].guard, points[0].values[0], parts.identity()[0])
-        for point in points[1:]:
-            total = apply(
-                "select", point.guard, accumulate(parts.fold, total, *point.values), total
-            )
-        return total
-
-    nest = nest.map(lambda nodes: rewrite(nodes, rule, lambda n: None if nesting(n) else n))
-    depth, writes = len(nest.shared_loops), []
-    for write in nest.writes:
-        own = write.domain._replace(axes=write.axes[depth:])
-        points = _points(own, _MAX_UNROLLED_WRITES) if own.axes else None
-        writes += (
-            [write.over(p._replace(axes=nest.shared_loops)) for p in points] if points else [write]
-        )
-    return nest.with_writes(writes)
 
 
 def split_by_stride(nest: Nest) -> Nest:
@@ -138,6 +87,25 @@ def linearise_loads(nest: Nest) -> Nest:
         return with_args(old, args)
 
     return nest.map(lambda nodes: rewrite(nodes, rule))
+
+
+def widen_scatter_indices(nest: Nest) -> Nest:
+    """`y[int64(k + 1)]` becomes `y[int64(k) + 1]`, which is seen to lie beside `y[int64(k)]`.
+
+    An int32 sum that wraps round is negative, and so the write's guard leaves it out.
+    """
+
+    def widened(at: Node) -> Node:
+        inner = at.args[0] if at.op == "cast" and at.args[0].dtype == "int32" else at
+        is_shifted = inner is not at and inner.op == "add" and inner.args[1].op == "const"
+        if not is_shifted or inner.args[1].data < 0:
+            return at
+        return normal(Poly.of(cast(inner.args[0], at.dtype)) + inner.args[1].data)
+
+    return nest.with_writes(
+        write if write.combine == "set" else replace(write, index=tuple(map(widened, write.index)))
+        for write in nest.writes
+    )
 
 
 def collapse_loops(nest: Nest) -> Nest:

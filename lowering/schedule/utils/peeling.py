@@ -2,13 +2,26 @@
 
 Where a nest tests its index near the ends of a loop, as padding and the gradient of a window do,
 the whole tiles cover only the interior. The tests fold away there, and the borders join the rest.
+So do whole rows that are on the border of an outer loop.
 """
 
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from lowering.ir.loops import tile_variable
 from lowering.ir.variables import nesting
-from te.core.nodes import ONE, ZERO, Node, reads_data, rebound, rewrite, walk, with_args
+from te.core.nodes import (
+    ONE,
+    TRUE,
+    ZERO,
+    Node,
+    const,
+    reads_data,
+    rebound,
+    rewrite,
+    walk,
+    with_args,
+)
 from te.core.primitives import apply, conjoin
 from te.core.reductions import Reduction
 from te.index.domains import Domain, estimated, extreme, hull, length
@@ -28,6 +41,7 @@ from te.index.simplify import (
 )
 from te.ir.stages import Nest
 
+_MAX_BORDER_STEPS, _MIN_USUAL_STEPS = 4, 15
 MAX_BOXED_WINDOW_STEPS = 64  # steps of an inner loop, up to which it simply runs over its whole box
 
 
@@ -97,10 +111,30 @@ def whole_and_rest(axis: Node, width: int, lanes: int) -> list[Piece]:
     return pieces
 
 
-def interior_and_borders(axis: Node, interior: Interior, width: int, lanes: int) -> list[Piece]:
-    """One loop takes both borders, by jumping over the interior."""
+def usual_outcomes(roots: Sequence[Node], outer: Collection[Node]) -> dict[Node, Node]:
+    """The tests on the `outer` loops that come out one way, but for a few of their steps."""
+    outcomes = {}
+    for test in walk(roots, lambda node: node.op != "var"):
+        if test.op not in ("lt", "le", "eq", "ne") or test.args[0].dtype != "int64":
+            continue
+        slack = inequality(test) or Poly.of(test.args[0]) - test.args[1]
+        least, most = slack.range()
+        if reads_data(test) or not test.free.issubset(outer) or most - least < _MIN_USUAL_STEPS:
+            continue
+        if test.op in ("eq", "ne"):
+            outcomes[test] = const(test.op == "ne", "bool")
+        elif proves(slack + _MAX_BORDER_STEPS) or proves(-slack - 1 + _MAX_BORDER_STEPS):
+            outcomes[test] = const(proves(slack + _MAX_BORDER_STEPS), "bool")
+    return {test: outcome for test, outcome in outcomes.items() if test.free}
+
+
+def interior_and_borders(
+    axis: Node, interior: Interior, width: int, lanes: int, usual: Node = TRUE
+) -> list[Piece]:
+    """One loop takes both borders, by jumping over the interior. It takes all, unless `usual`."""
     skipped, unroll = -(-interior.first // width), width // lanes
     whole = maximum(quotient(interior.end, width) - skipped, 0)
+    whole = apply("select", usual, whole, ZERO)
     inner = _piece(axis, whole, Poly.of(skipped * width), width, lanes, False)
     trips = normal(ceil_quotient(axis.args[1], lanes) - Poly.of(whole) * unroll)
     border = _piece(axis, trips, Poly.of(0), lanes, lanes, lanes > 1)

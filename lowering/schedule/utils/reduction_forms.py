@@ -3,13 +3,15 @@
 y[i] = sum(x[i, k] for k)      is      y[i] = 0;  y[i] += x[i, k]  for i, k
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 
 from lowering.ir.loops import folds_lanes
 from te.core import dtypes
 from te.core.nodes import TRUE, Node, reads_data
-from te.core.primitives import conjoin, conjuncts
-from te.core.reductions import SUM, Reduction, identity, reduce_over
+from te.core.primitives import apply, conjoin, conjuncts
+from te.core.reductions import SUM, Fold, Reduction, accumulate, identity, reduce_over
 from te.ir.stages import Nest, Stage, Write, assign
 
 
@@ -45,6 +47,38 @@ def reducing(write: Write, axes: tuple[Node, ...]) -> Write:
     return replace(
         write, axes=tuple(a for a in write.axes if a not in axes), value=value, guard=outside
     )
+
+
+def trailing_axes(write: Write) -> tuple[Node, ...]:
+    """The innermost loops, as far as they stay on one element."""
+    moving, depth = {var for at in write.index for var in at.free}, len(write.axes)
+    while depth and write.axes[depth - 1] not in moving:
+        depth -= 1
+    return write.axes[depth:]
+
+
+def added_up(writes: Sequence[Write]) -> list[Write]:
+    """Writes that go to the same element combine first."""
+    groups: dict[object, list[Write]] = {}
+    for write in writes:
+        groups.setdefault((id(write.tensor), write.axes, write.index, write.combine), []).append(
+            write
+        )
+    merged = []
+    for group in groups.values():
+        first, kind = group[0], group[0].combine
+        if len(group) == 1 or kind == "set":
+            merged += group
+            continue
+        shared = set.intersection(*(set(conjuncts(write.guard)) for write in group))
+        start, values = identity(kind, first.value.dtype), []
+        for write in group:
+            own = conjoin(part for part in conjuncts(write.guard) if part not in shared)
+            values.append(apply("select", own, write.value, start))
+        guard = conjoin(part for part in conjuncts(first.guard) if part in shared)
+        value = reduce(partial(accumulate, Fold(kind)), values)
+        merged.append(replace(first, value=value, guard=guard))
+    return merged
 
 
 def accumulate_in_registers(nest: Nest) -> Nest:

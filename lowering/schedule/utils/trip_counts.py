@@ -6,6 +6,7 @@ from te.index.polynomial import Poly
 from te.index.ranges import value_range
 from te.index.simplify import normal, operands
 
+MAX_SHORT_STEPS = 4  # as of an axis of coordinates, corners or colours
 _MAX_KNOWN_STEPS = 1 << 20  # a greater bound on a symbolic loop is only the limit on sizes
 
 

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import te
+from lowering.backends.c import emit_c
 from lowering.ir.loops import Accumulate, For, StageBody, descendants
 from lowering.pipeline import lower_for
 from lowering.schedule.utils.trip_counts import max_steps
@@ -140,8 +141,9 @@ def test_the_interior_of_a_padded_stencil_has_no_tests():
 
 def test_an_index_that_is_halved_runs_by_phase_without_dividing():
     doubled = te.compute((2048, 2048), lambda i, j: x[i, j // 2], "y")
-    code = [line for line in str(scheduled([doubled], x)).splitlines() if "#" not in line]
-    assert any("zip(" in line for line in code)
+    program = scheduled([doubled], x)
+    code = [line for line in str(program).splitlines() if "#" not in line]
+    assert "tg_interleave_f32" in emit_c(program)
     assert not any("//" in line for line in code)
 
 
