@@ -26,7 +26,10 @@ from lowering.ir.loops import (
     storage,
     tensors_in,
 )
+from lowering.ir.printer import names_in
 from te.core.dtypes import ITEM_SIZE
+from te.ir.naming import TensorNames
+from te.ir.origins import site_of
 from te.ir.tensor import Tensor
 
 
@@ -51,9 +54,8 @@ class Unit(NamedTuple):
     def written(self) -> list[Tensor]:
         return [tensor for tensor, writes in tensors_in([self.statement]).items() if writes]
 
-    @property
-    def name(self) -> str:
-        names = ", ".join(dict.fromkeys(tensor.name for tensor in self.written))
+    def name(self, tensors: TensorNames) -> str:
+        names = ", ".join(map(tensors.tensor, self.written))
         if isinstance(self.statement, Call):
             return f"{names} ({self.statement.routine.name})"
         sinks = [sink.statement for scope in self.scopes for sink in scope.sinks]
@@ -78,6 +80,7 @@ def estimate_program(program: Program, sizes: Mapping[str, int]) -> PerformanceE
 class _Estimator:
     def __init__(self, program: Program, sizes: Mapping[str, int]) -> None:
         self._program, self._counter = program, RunCounter(sizes)
+        self._names = names_in(program)
         self._bytes, self._elements = Peak(), Peak()
         self._stored: set[Tensor] = set()
         self._held: dict[Tensor, Count] = {}
@@ -137,7 +140,8 @@ class _Estimator:
             written.update(unit.written)
             charges = [*self._charges(unit), *self._traffic(accesses, homes)]
             self._hold(homes, homes)
-            stages.append(Part(unit.name, _collapsed(Work.of(charges)), self._bytes.held()))
+            name, site = unit.name(self._names), site_of(t.name for t in unit.written)
+            stages.append(Part(name, _collapsed(Work.of(charges)), self._bytes.held(), site))
             self._release(homes)
         work = Work.sum(stage.work for stage in stages)
         work = work._replace(bytes_moved=Work.of(self._traffic(outside, {})).bytes_moved)

@@ -18,7 +18,6 @@ from lowering.schedule.nest.split_reductions import split_reduction
 from lowering.schedule.precision.blocked_sums import block_long_sums
 from lowering.target import Target
 from te.core.nodes import walk
-from te.ir.printer import stage_lines
 from te.ir.stages import Nest
 from te.ir.tensor import Tensor
 
@@ -27,7 +26,7 @@ _LAYOUT_GAIN_RATIO = 0.9
 
 
 def unscheduled(nest: Nest) -> ScheduledNest:
-    comment = tuple(stage_lines(nest)) if not isinstance(nest.outputs[0], Fault) else ("A check.",)
+    comment = (nest if not isinstance(nest.outputs[0], Fault) else "A check.",)
     return ScheduledNest(block_long_sums(rename_reduction_axes(nest)), comment)
 
 
@@ -169,5 +168,5 @@ class _NestScheduler:
             places[depth].after += filter(None, [after])
             for outer in self._levels[:depth]:
                 outer.scratch += [tensor] if outer.loop.parallel is not None else []
-        final = ScheduledNest(planned.nest, (*stage_lines(written), planned.summary))
+        final = ScheduledNest(planned.nest, (written, planned.summary))
         return self._between(places[-1], final)

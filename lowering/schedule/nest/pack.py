@@ -28,6 +28,7 @@ from te.index.simplify import (
     remainder,
     simplify,
 )
+from te.ir.origins import as_name
 from te.ir.stages import Nest, Place, Write
 from te.ir.tensor import Tensor
 
@@ -125,7 +126,8 @@ class Packed:
         self.window = window
         self._parts = sorted(part for d in range(window.tensor.ndim) for part in self._cut(d, plan))
         shape = [part.extent(window.extents[part.dimension]) for part in self._parts]
-        self.tensor = Tensor(f"{window.tensor.name}_packed", shape, window.tensor.dtype)
+        name = as_name(f"{window.tensor.name}_packed", window.tensor.name)
+        self.tensor = Tensor(name, shape, window.tensor.dtype)
 
     def _cut(self, d: int, plan: NestPlan) -> list[_Part]:
         """A written tensor keeps its order, and one with vectors its rows, for a quicker copy."""

@@ -8,11 +8,13 @@ import pytest
 import te
 from lowering.backends.c import emit_c
 from lowering.ir.loops import Accumulate, For, StageBody, descendants
+from lowering.ir.printer import comment_lines
 from lowering.pipeline import lower_for
 from lowering.schedule.utils.trip_counts import max_steps
 from perf_reports.benchmark.workloads import WORKLOADS
 from te import ops
 from te.core.nodes import TRUE
+from te.ir.naming import TensorNames
 from te.ir.sizes import shape_value
 from tests.lowering.harness import AVX2, with_gradients
 from tests.lowering.operators import call_of, over
@@ -43,7 +45,8 @@ def loops(program):
 def formulas(program):
     """Of each nest, without its plan."""
     blocks = (s for s in descendants(program.body) if isinstance(s, StageBody))
-    return ["\n".join(block.comment).partition("\nLoops:")[0] for block in blocks]
+    texts = ("\n".join(comment_lines(b.comment, TensorNames(), 10**6)) for b in blocks)
+    return [text.partition("\nLoops:")[0] for text in texts]
 
 
 def test_a_chain_of_elementwise_stages_stores_nothing():
