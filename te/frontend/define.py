@@ -31,6 +31,7 @@ from te.ir.scope import is_open
 from te.ir.stages import Nest, Write, assign
 from te.ir.tensor import Tensor, default_axis_names
 from te.transforms.canonicalise import canonicalise_stage
+from te.transforms.outline import defining_stages
 
 MAX_RANK = 32
 
@@ -227,7 +228,7 @@ def _define(labels: Sequence[str], exprs: Sequence[Expr], axes: tuple[Node, ...]
         writes.append(Write(tensor, axes, axes, value))
         twins += [Write(twin, axes, axes, expr.node) for twin in _weakened(tensor, expr)]
     for group in filter(None, (writes, twins)):
-        attach(canonicalise_stage(Nest(tuple(group))))
+        attach(defining_stages(Nest(tuple(group))))
     made = (write.tensor for write in writes)
     return [
         ComplexTensor(label, [next(made), next(made)]) if has_complex([expr]) else next(made)
@@ -307,7 +308,7 @@ def _scatter(
     attach(
         [
             *canonicalise_stage(start),
-            *canonicalise_stage(Nest((Write(tensor, axes, index, node, guard, combine),))),
+            *defining_stages(Nest((Write(tensor, axes, index, node, guard, combine),))),
         ]
     )
     return tensor
