@@ -20,7 +20,7 @@ from typing import Any
 
 from perf_reports.cases import Status
 from perf_reports.common.errors import UsageError, one_line, printable, suggestion
-from perf_reports.common.operator_arguments import _user_function
+from perf_reports.common.operator_arguments import user_function
 from perf_reports.common.publishing import writing_to
 
 
@@ -82,7 +82,7 @@ def _built(text: str) -> tuple[Any, Any]:
 
     from perf_reports.model.tracing import forward_pass
 
-    function = _user_function(text)
+    function = user_function(text)
     try:
         with torch.device("meta"):
             built = _called(function, text)

@@ -38,7 +38,7 @@ def operator_from(arguments: argparse.Namespace) -> tuple[Case, Traced]:
         raise UsageError(error) from None
     options, sizes = dict(map(_assignment, arguments.set)), dict(map(_assignment, arguments.size))
     if ":" in arguments.op or arguments.op.endswith(".py"):
-        case = Case(arguments.op, _user_function(arguments.op), inputs, options=options)
+        case = Case(arguments.op, user_function(arguments.op), inputs, options=options)
     else:
         case = _library_case(arguments.op, inputs, options)
     case = replace(case, sizes=sizes)
@@ -63,7 +63,7 @@ def _assignment(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def _user_function(text: str) -> Callable[..., Any]:
+def user_function(text: str) -> Callable[..., Any]:
     path, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
     module = import_file(Path(path))
     own = [

@@ -16,7 +16,7 @@ from perf_reports.costing.breakdown import duration
 from perf_reports.model.rows import ModelRow, groups_of, operator_rows, reasons_of
 from perf_reports.model.step import KernelRow, bytes_of, training_step
 from perf_reports.model.tracing import forward_pass
-from perf_reports.support.writers import _as_markdown
+from perf_reports.support.writers import as_markdown
 
 FORMAT = 1
 LEGEND = {
@@ -131,7 +131,7 @@ class ModelReport:
             columns=_COLUMNS,
             machine=hardware(),
             versions=versions(["torch"]),
-            text=_as_markdown,
+            text=as_markdown,
             duration=duration,
             in_bytes=_bytes,
             short=_short,

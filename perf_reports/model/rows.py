@@ -18,7 +18,7 @@ from autodiff.runtime.gradcheck.comparison import Pullback
 from perf_reports.cases import Status
 from perf_reports.common.errors import one_line
 from perf_reports.model.tracing import Pass
-from perf_reports.support.checking import _errors, _record_costs
+from perf_reports.support.checking import record_costs, relative_errors
 from perf_reports.support.rows import Row
 
 MOST_CHECKED_ELEMENTS = 2**25  # of a call's operands and results together
@@ -108,7 +108,7 @@ def _measure(calls: Sequence[Call], used: Collection[Value], row: ModelRow, chec
         varied = [value for value in call.operands if value.requires_grad and moving]
         inputs, outputs = [tensors[v] for v in call.operands], [tensors[v] for v in results]
         derived = Pullback.of([tensors[v] for v in moving], [tensors[v] for v in varied])
-        _record_costs(derived._replace(outputs=outputs), {}, row)
+        record_costs(derived._replace(outputs=outputs), {}, row)
         row.all_gradient_multiplications += len(kinds[kind]) * (row.gradient_cost or (0, 0))[1]
     graph = [*outputs, *derived.gradients], [*inputs, *derived.heads]
 
@@ -128,7 +128,9 @@ def _measure(calls: Sequence[Call], used: Collection[Value], row: ModelRow, chec
     arrays = [x.detach().double().numpy() if x.is_floating_point() else x.numpy() for x in given]
     found = kernel(*(x.astype(tensor.dtype) for x, tensor in zip(arrays, graph[1], strict=True)))
     errors = [
-        float(_errors(_widened(ours).ravel(), theirs.numpy(force=True).ravel()).max(initial=0))
+        float(
+            relative_errors(_widened(ours).ravel(), theirs.numpy(force=True).ravel()).max(initial=0)
+        )
         for ours, theirs in zip(found, expected, strict=True)
     ]
     row.forward_error = max(errors[: len(outputs)], default=0.0)

@@ -21,7 +21,7 @@ import autodiff
 import te
 from autodiff.reverse import pullback
 from perf_reports.common.errors import one_line
-from perf_reports.support.writers import _as_markdown
+from perf_reports.support.writers import as_markdown
 
 PASSES, IN_PART, REFUSED, WRONG = "passes", "passes in part", "refused", "WRONG"
 _TOLERANCE = {"rtol": 1e-6, "atol": 1e-7}
@@ -183,7 +183,7 @@ def report(outcomes: Sequence[Outcome]) -> str:
         "| Operator | Outcome | Samples imported | Cause |",
         "|---|---|--:|---|",
         *(
-            f"| `{o.name}` | {o.status} | {o.imported} of {o.samples} | {_as_markdown(o.remark)} |"
+            f"| `{o.name}` | {o.status} | {o.imported} of {o.samples} | {as_markdown(o.remark)} |"
             for o in others
         ),
         "",

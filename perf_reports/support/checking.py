@@ -72,7 +72,7 @@ def _measure(case: Case, row: Row) -> None:
     at_sizes = ", ".join(f"{name}={value}" for name, value in sizes.items())
     row.inputs = describe_inputs(case, traced) + (at_sizes and f", at {at_sizes}")
     derived = Pullback.of(outputs, varied)
-    _record_costs(derived, sizes, row)
+    record_costs(derived, sizes, row)
 
     placeholders, results = [*inputs, *derived.heads], [*outputs, *derived.gradients]
     kernel = lowering.build(results, placeholders)
@@ -106,7 +106,7 @@ def _measure(case: Case, row: Row) -> None:
         raise _Failure(f"The gradient costs {'; '.join(excess)}.", Status.NEEDS_THOUGHT)
 
 
-def _record_costs(derived: Pullback, sizes: dict[str, int], row: Row) -> None:
+def record_costs(derived: Pullback, sizes: dict[str, int], row: Row) -> None:
     forward = lowering.estimate_performance(derived.outputs, sizes)
     row.forward_cost, row.costs_are_bounds = tuple(map(int, forward)), not forward.exact
     row.forward = te.pretty(derived.outputs)
@@ -132,7 +132,7 @@ def _reference_values(
         raise _Failure(cause, Status.UNABLE_TO_CHECK) from error
 
 
-def _default_tolerance(result: te.Tensor) -> float:
+def default_tolerance(result: te.Tensor) -> float:
     """That of the narrowest float among a result and its inputs. Stages between have no say."""
     return max(_TOLERANCES.get(t.dtype, 0) for t in (result, *placeholders_of([result])))
 
@@ -150,10 +150,10 @@ def _compare(
         raise _Failure(f"The results have shapes {shapes}, but {source} gives {wanted}.")
     largest, failures = 0.0, []
     for tensor, ours, theirs in zip(tensors, actual, expected, strict=True):
-        errors = _errors(ours.ravel(), theirs.ravel())
+        errors = relative_errors(ours.ravel(), theirs.ravel())
         error = float(errors.max(initial=0))
         largest = max(largest, error)
-        if error > (_default_tolerance(tensor) if case.tolerance is None else case.tolerance):
+        if error > (default_tolerance(tensor) if case.tolerance is None else case.tolerance):
             at = int(errors.argmax())
             name = element_name(tensor, ours.shape, at)
             sentence = f"{name} is {ours.flat[at]!s}, but {source} gives {theirs.flat[at]!s}."
@@ -161,7 +161,7 @@ def _compare(
     return largest, max(failures)[1] if failures else ""
 
 
-def _errors(actual: Array, expected: Array) -> Array:
+def relative_errors(actual: Array, expected: Array) -> Array:
     """Each difference, over its own size plus the average size. Integers must be equal."""
     is_same = (actual == expected) | ((actual != actual) & (expected != expected))
     if not is_float(actual.dtype.name):

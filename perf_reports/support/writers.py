@@ -66,7 +66,7 @@ def write_report(report: Report, folder: Path) -> None:
             **context,
             columns=_COLUMNS,
             notes=_NOTES,
-            text=_as_markdown,
+            text=as_markdown,
             figures=_figures,
             count=_count,
         )
@@ -88,7 +88,7 @@ def _as_json(report: Report, versions: str) -> str:
     return json.dumps(whole, indent=1) + "\n"
 
 
-def _as_markdown(text: str) -> str:
+def as_markdown(text: str) -> str:
     line = " ".join(text.split())
     return html.escape(_MARKDOWN_SIGNS.sub(r"\\\g<0>", line), quote=False)
 
