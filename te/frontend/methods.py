@@ -88,10 +88,8 @@ def _instruction(frame: FrameType) -> tuple[int, int]:
 
 def _comparison(op: str) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
-        if describe_foreign(other):
-            return NotImplemented
         is_local = isinstance(self, LocalTensor) or isinstance(other, LocalTensor | Expr)
-        if is_local or not _is_operand(other):
+        if is_local or not (_is_operand(other) or describe_foreign(other)):
             return _operate(self, op, self, other)
         return _Comparison(op, self, other, sys._getframe(1))
 

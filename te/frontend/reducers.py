@@ -198,14 +198,20 @@ def argmin(expr: Any, axis: Any, where: Any = None) -> Expr:
     return _first_best("min", expr, axis, where)
 
 
+def _identity_of(kind: str, dtype: str) -> Expr:
+    if dtypes.is_complex(dtype):
+        raise TypeError(f"Numbers of {dtype} have no order, so there is no least or greatest.")
+    return Expr(identity(kind, dtype), dtype)
+
+
 def min_value(dtype: Any) -> Expr:
     """The identity of `max`, for a reducer of your own: `-inf`, or the least integer."""
-    return Expr(identity("max", dtypes.as_dtype(dtype)), dtypes.as_dtype(dtype))
+    return _identity_of("max", dtypes.as_dtype(dtype))
 
 
 def max_value(dtype: Any) -> Expr:
     """The identity of `min`, for a reducer of your own: `inf`, or the greatest integer."""
-    return Expr(identity("min", dtypes.as_dtype(dtype)), dtypes.as_dtype(dtype))
+    return _identity_of("min", dtypes.as_dtype(dtype))
 
 
 def comm_reducer(

@@ -48,6 +48,9 @@ class ComplexTensor(Tensor):
 
     stages = property(_refuse, lambda self, _: None)  # type: ignore[assignment]
 
+    def _repr_latex_(self) -> str:
+        return to_pairs(self)._repr_latex_()
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self.pairs is not None:
             return from_pairs, (self.pairs,)

@@ -123,9 +123,17 @@ class Tensor(Operators):
 
     __hash__ = object.__hash__
 
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError(f"{self.name} has no axes, so it has no length.")
+        if self.extents[0].op != "const":
+            raise TypeError(f"len() needs a fixed size. Write {self.name}.shape[0].")
+        return int(self.extents[0].data)
+
     def __iter__(self) -> NoReturn:
         raise TypeError(
-            f"{self.name} is one tensor, not a sequence. Write [{self.name}] for a list."
+            f"{self.name} is one tensor, not a sequence. Write [{self.name}] for a list, or "
+            f"{self.name}[0], {self.name}[1] for its rows."
         )
 
     def __bool__(self) -> bool:

@@ -45,6 +45,20 @@ def _tamed(number: Any) -> Any:
     return max(-_BEYOND_ANY_AXIS, min(int(number), _BEYOND_ANY_AXIS)) if is_fixed else number
 
 
+def _holds(condition: Any) -> bool | None:
+    """A tracer knows the sizes, and keeps the answer as a guard. Without one it may be None."""
+    try:
+        return bool(condition)
+    except TypeError:
+        return None
+
+
+def counts_from_end(position: Size) -> bool:
+    """Where the sign depends on sizes that are not known, `-m` does and `n - 3` does not."""
+    is_negative = _holds(position < 0)
+    return is_below(position, 1) if is_negative is None else is_negative
+
+
 def slice_run(extent: Size, begin: Any, end: Any, step: int = 1) -> Run:
     """What Python's `[begin:end:step]` takes. A bound is clamped only on the side that matters,
     so that `[1:]` and `[:-1]` of a symbolic size have the same length.
@@ -56,9 +70,11 @@ def slice_run(extent: Size, begin: Any, end: Any, step: int = 1) -> Run:
         if bound is None:
             return default
         bound, shift = as_size(_tamed(bound), "A bound of a slice"), int(step < 0)
-        if is_below(bound, 0):
-            return greatest(extent + bound, -shift) if is_low_end else extent + bound
-        return bound if is_low_end else least(bound, extent - shift)
+        if counts_from_end(bound):
+            is_inside = not is_low_end or _holds(extent + bound >= -shift)
+            return extent + bound if is_inside else greatest(extent + bound, -shift)
+        is_inside = is_low_end or _holds(bound <= extent - shift)
+        return bound if is_inside else least(bound, extent - shift)
 
     if step > 0:
         start, stop = position(begin, 0, True), position(end, extent, False)

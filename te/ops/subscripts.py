@@ -9,13 +9,13 @@ import numpy as np
 import te
 from te.core.nodes import reads_data
 from te.frontend.broadcasting import broadcast_read, broadcast_shape
-from te.frontend.local_tensors import borrow, outer_indices
+from te.frontend.local_tensors import LocalTensor, as_local, borrow, outer_indices
 from te.ir.expr import Expr, as_expr, as_index
 from te.ir.size_guards import matching_shapes
 from te.ir.tensor import Tensor
 from te.ops.arguments import as_integer, as_tensor, require_integers
 from te.ops.indexing import Size, as_size, compute, greatest, inside, is_below
-from te.ops.slicing import from_either_end, slice_run
+from te.ops.slicing import counts_from_end, from_either_end, slice_run
 
 Reader = Callable[[Sequence[Any]], Any]  # from the result's index to one of the source's
 
@@ -31,11 +31,13 @@ def subscripted(x: Tensor, key: tuple[Any, ...]) -> Tensor:
     shape: list[Size] = [*picked_shape] if is_apart else []
     picked = slice(0, len(picked_shape)) if is_apart else None
     readers: list[Reader] = []
+    bounds = (b for item in items if isinstance(item, slice) for b in (item.start, item.stop))
+    is_local = any(isinstance(as_local(value), LocalTensor) for value in (x, *items, *bounds))
     for item in _with_all_axes(x, items):
         if item is None:
             shape.append(1)
         elif isinstance(item, slice):
-            length, reader = _slice_reader(x, len(readers), item, len(shape))
+            length, reader = _slice_reader(x, len(readers), item, len(shape), is_local)
             shape.append(length)
             readers.append(reader)
         else:
@@ -93,13 +95,15 @@ def _position_reader(x: Tensor, axis: int, item: Tensor | Expr, picked: slice) -
     if reads_data(item.node):
         return lambda _: from_either_end(item, extent)
     given = as_size(item)
-    position = as_size(extent + given) if is_below(given, 0) else given
+    position = as_size(extent + given) if counts_from_end(given) else given
     if is_below(position, 0) or is_below(extent - 1, position):
         raise IndexError(f"{x.name} has shape {x.shape}, so axis {axis} has no position {given}.")
     return lambda _: position
 
 
-def _slice_reader(x: Tensor, axis: int, item: slice, place: int) -> tuple[Size, Reader]:
+def _slice_reader(
+    x: Tensor, axis: int, item: slice, place: int, is_local: bool
+) -> tuple[Size, Reader]:
     extent = x.shape[axis]
     step = 1 if item.step is None else as_integer(item.step, f"The step of a slice of {x.name}")
     if step == 0:
@@ -111,9 +115,10 @@ def _slice_reader(x: Tensor, axis: int, item: slice, place: int) -> tuple[Size, 
 
     def read(index: Sequence[Any]) -> Any:
         position = _borrowed(as_expr(start)) + step * index[place]
+        if not is_local or all(part is None for part in (item.start, item.stop, item.step)):
+            return position
         # A local tensor has no bounds of its own, so a read beyond it must be one beyond x.
-        is_whole = step == 1 and length == extent
-        return position if is_whole else te.if_then_else(inside(index[place], length), position, -1)
+        return te.if_then_else(inside(index[place], length), position, -1)
 
     return length, read
 

@@ -46,6 +46,23 @@ def test_subscript_and_its_gradient(a, key):
     assert_array_equal(values[1], expected)
 
 
+def test_symbolic_positions():
+    parts = [OPEN[n - 1, -n:], OPEN[-n, : 1 - n - 1], OPEN[:, n // 2 :: -1]]
+    for actual, expected in zip(
+        te.evaluate(parts, {OPEN: A}), [A[2, -3:], A[0, :-3], A[:, 1::-1]], strict=True
+    ):
+        assert_array_equal(actual, expected, strict=True)
+
+
+def test_an_op_slices_open_sizes_as_it_does_fixed_ones():
+    def function(x):
+        return x[: x.shape[0] - 4], x[-3:], x[:3]
+
+    op = autodiff.custom_op(function, symbolic={"x": 0})
+    for x in map(np.arange, (9, 3, 2, 7)):
+        assert [*map(list, op(x))] == [*map(list, function(x))]
+
+
 def test_a_full_index_is_an_element_and_a_slice_is_a_plain_read():
     assert isinstance(FIXED[0, 0, 0], te.Expr)
     assert te.pretty(OPEN[1:, 0, ::2]).endswith("= a[i + 1, 0, 2 * j]")
@@ -58,7 +75,11 @@ def test_a_full_index_is_an_element_and_a_slice_is_a_plain_read():
         *(lambda a: a.T, lambda a: a.mT @ a, lambda a: A[0].T @ a, lambda a: a[0].dot(A[0, 0])),
         *(lambda a: a.sum(), lambda a: a.sum((0, -1), keepdims=True), lambda a: a.mean(1)),
         *(lambda a: a.max(axis=-1), lambda a: a.min(), lambda a: a.var(0), lambda a: a.std(ddof=1)),
-        *(lambda a: a.reshape(-1, 10), lambda a: a.reshape((a.size,)), lambda a: a.flatten()),
+        *(
+            lambda a: a.reshape(-1, 10),
+            lambda a: a.reshape((a.size,)),
+            lambda a: a.flatten() / len(a),
+        ),
         *(lambda a: a.transpose(), lambda a: a.transpose(1, 0, 2), lambda a: a.swapaxes(0, -1)),
         *(lambda a: a.transpose([2, 0, 1]), lambda a: a.argmax(1), lambda a: a.clip(0, 1)),
         *(np.exp, np.arcsinh, np.square, np.isfinite, np.mean, np.var, lambda a: np.maximum(a, 0)),

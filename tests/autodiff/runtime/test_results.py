@@ -71,6 +71,7 @@ def test_errors_tell_a_torch_tensor_from_a_te_tensor():
     torch = pytest.importorskip("torch")
     ours, theirs = te.placeholder((3,), name="x"), torch.ones(2)
     mixtures = [
+        lambda: ours * (theirs == ours),
         *(lambda: ours * theirs, lambda: theirs * ours, lambda: torch.add(theirs, ours)),
         *(lambda: te.max(theirs, ours), lambda: autodiff.custom_op(te.ops.add)(ours, theirs)),
     ]
