@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 _PURE_LIBRARIES = frozenset(
     """te autodiff lowering numpy scipy builtins math cmath operator _operator functools _functools
     itertools collections _collections abc _abc typing types dataclasses enum numbers fractions
-    statistics string re copy contextlib warnings _warnings logging""".split()  # noqa: SIM905
+    ml_dtypes statistics string re copy contextlib warnings _warnings logging""".split()  # noqa: SIM905
 )
 _IMPURE = frozenset(
     """open input eval exec globals id __import__ load loadtxt genfromtxt fromfile memmap loadmat
@@ -38,7 +38,8 @@ class Reads(NamedTuple):
 
 def is_pure_module(name: Any) -> bool:
     parts = str(name).split(".")
-    return parts[0] in _PURE_LIBRARIES and "random" not in parts
+    is_jax_numpy = parts[0] == "jax" and "numpy" in parts
+    return (parts[0] in _PURE_LIBRARIES or is_jax_numpy) and "random" not in parts
 
 
 def is_pure(value: Any) -> bool:

@@ -168,7 +168,8 @@ class _Module(Kind):
         return _named(vars(value), names)
 
     def is_opaque(self, value: Any) -> bool:
-        return "__getattr__" in vars(value) and not is_pure_module(value.__name__)
+        is_known = is_pure_module(value.__name__) or value.__name__ == "torch"  # it only imports
+        return "__getattr__" in vars(value) and not is_known
 
     def copy(self, value: Any, keys: set[Any], changes: Changes, early: Callable[..., Any]) -> Any:
         twin = early(types.ModuleType(value.__name__))
@@ -354,12 +355,15 @@ def kind_of(value: Any) -> Kind:
         return kind
     if kind is FUNCTION:
         home = value.__globals__.get("__name__")
-        if home == value.__module__ or is_pure_module(value.__module__):
+        is_exported = is_foreign(home) and is_foreign(value.__module__)  # under a shorter name
+        if home == value.__module__ or is_exported or is_pure_module(value.__module__):
             return _kind_in_module(home, is_pure(value)) or kind
         return kind
     if kind is _MODULE:  # NumPy's are searched, for its random numbers and its files
-        is_library = is_pure_module(value.__name__) and not value.__name__.startswith("numpy")
+        is_library = is_pure_module(value.__name__) and "numpy" not in value.__name__
         return CONSTANT if is_library else kind
+    if kind is CLASS and type(value).__module__.startswith("jax.") and hasattr(value, "dtype"):
+        return CONSTANT  # such as jnp.float32
     if kind is CLASS and value not in own_bases(value):
         return CONSTANT if is_pure(value) else OPAQUE
     if kind is CLASS and is_settings(value):

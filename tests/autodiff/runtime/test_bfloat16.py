@@ -75,3 +75,11 @@ def test_jax():
     y, pullback = jax.vjp(jax.jit(squares), jax.numpy.asarray(X))
     assert_array_equal(y, TOTALS, strict=True)
     assert_array_equal(pullback(jax.numpy.ones_like(y))[0], 2 * X, strict=True)
+
+
+@pytest.mark.parametrize("library", ["ml_dtypes", "torch", "jax.numpy"])
+def test_naming_a_dtype_of_any_library_does_not_trace_each_call(library):
+    module = pytest.importorskip(library)
+    narrow = autodiff.custom_op(lambda x: x.astype(module.bfloat16))
+    assert_array_equal(narrow(WIDE), X, strict=True)
+    assert not narrow.tracer.state().is_opaque
