@@ -9,7 +9,6 @@ What is left is a nest that writes to a `Fault`, so that other passes can treat 
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -28,6 +27,7 @@ from te.ir.tensor import Tensor
 
 _MAX_POINTS_AT_BUILD = 1 << 21
 _MAX_CORNER_AXES = 4
+_MAX_POINTS_OF_HISTORY = 1 << 16  # that is stored so that an error can name its point
 _EXAMPLE_SIZE = 10
 
 
@@ -71,11 +71,14 @@ def runtime_checks(checks: Sequence[Check]) -> tuple[list[Check], list[Nest]]:
 
 
 def _as_one_point(check: Check) -> Check:
-    """A run-time size grows at once to all that is needed."""
-    if check.target != Check.RUN_TIME_SIZE or not check.axes:
+    """Test only the extremes, which a loop can find as it goes, and to which a size can grow."""
+    in_loop = any(stage.clocks for tensor in check.reads for stage in tensor.stages)
+    is_long = in_loop and estimated_points(check.axes) > _MAX_POINTS_OF_HISTORY
+    if not check.axes or not (is_long or check.target == Check.RUN_TIME_SIZE):
         return check
-    most = reduce_over("max", check.axes, check.index, check.guard)
-    return replace(check, axes=(), guard=apply("le", ZERO, most), index=most)
+    return check.on_extremes(
+        *(reduce_over(k, check.axes, check.index, check.guard) for k in ("min", "max"))
+    )
 
 
 def _at_ends(domain: Domain) -> Domain:

@@ -1,19 +1,29 @@
 """From tensors to a loop program."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple, Self
 
 from lowering.checks import runtime_checks
 from lowering.ir.loops import Allocate, Program, scratch_in, tensors_in
 from lowering.schedule.context import Context
-from lowering.schedule.passes import schedule
+from lowering.schedule.passes import checkpoints_for, schedule
 from lowering.statements.buffers import allocate_buffers
 from lowering.statements.tree import statements
 from lowering.target import Target, host
 from te.core.nodes import Node, load, rewrite, walk
 from te.core.primitives import cast, rebuild
 from te.ir.complex_tensors import as_pairs
-from te.ir.graph import checks_of, prune, require_standalone, sizes_of, stages_of, tensors_of
+from te.ir.graph import (
+    attach,
+    checks_of,
+    prune,
+    require_standalone,
+    sizes_of,
+    stages_of,
+    tensors_of,
+)
 from te.ir.stages import Check, Nest, Stage, assign
 from te.ir.tensor import Tensor
 from te.transforms.rounding import StrictValues
@@ -41,21 +51,8 @@ def lower_for(
     repeats: bool = False,
 ) -> Program:
     """`lower` for a given machine, or for none, which gives plain loops. See `Context`."""
-    _require_distinct(inputs)
-    lengths = [tensor.length for tensor in outputs if tensor.length is not None]
-    needed = _stages_between([*outputs, *lengths], inputs)
-    _require_inputs(needed, outputs, inputs)
-    _require_limits(needed)
-    known = {*sizes_of(needed, outputs), *(n.data for t in inputs for n in t.extents)}
-    checks, tests = runtime_checks([c for c in checks_of(outputs) if _can_run(c, inputs, known)])
-    results, copies = _results([*outputs, *lengths], inputs)
-    tested = [tensor for test in tests for tensor in test.reads]
-    stages = _with_tests(_stages_between([*outputs, *lengths, *tested], inputs), tests) + copies
-    kept = [*results, *(fault for test in tests for fault in test.outputs)]
-
-    # Stages behind a computed input count too, so that another kernel finds the same strict values.
-    strict = StrictValues(stages_of([*outputs, *lengths, *tested]))
-    items = schedule(stages, Context(tuple(kept), target, strict, repeats))
+    needed, stages, checks, results, context = Request.of(target, outputs, inputs)
+    items = schedule(stages, replace(context, repeats=repeats))
     body = statements(items, fuse=target is not None)
     constants = [t for t in tensors_in(body) if t.data is not None and t not in inputs]
     body = allocate_buffers(body, [*inputs, *constants, *results])
@@ -74,6 +71,47 @@ def lower_for(
         body,
         tuple(sizes_of(stages, run_time=True)),
     )
+
+
+def checkpoints_of(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Tensors that, as further inputs, would spare a kernel the first run of some of its loops."""
+    loops = (stage.clocks[0] for stage in _stages_between(outputs, inputs) if stage.clocks)
+    if len({clock.reverse for clock in loops}) < 2:
+        return []
+    request = Request.of(host(), outputs, inputs)
+    nests = checkpoints_for(request.stages, request.context)
+    in_graph = [nest for nest in nests if all(tensor.stages for tensor in nest.reads)]
+    return [stage.outputs[0] for stage in attach(in_graph)]
+
+
+class Request(NamedTuple):
+    """`needed` are the graph's own stages, and `stages` have the checks and the copies too."""
+
+    needed: list[Stage]
+    stages: list[Stage]
+    checks: list[Check]
+    results: list[Tensor]
+    context: Context
+
+    @classmethod
+    def of(cls, target: Target | None, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Self:
+        _require_distinct(inputs)
+        wanted = [*outputs, *(tensor.length for tensor in outputs if tensor.length is not None)]
+        needed = _stages_between(wanted, inputs)
+        _require_inputs(needed, outputs, inputs)
+        _require_limits(needed)
+        known = {*sizes_of(needed, outputs), *(n.data for t in inputs for n in t.extents)}
+        possible = [check for check in checks_of(outputs) if _can_run(check, inputs, known)]
+        checks, tests = runtime_checks(possible)
+        results, copies = _results(wanted, inputs)
+        wanted += [tensor for test in tests for tensor in test.reads]
+        stages = _with_tests(_stages_between(wanted, inputs), tests) + copies
+        kept = (*results, *(fault for test in tests for fault in test.outputs))
+        # Stages behind a computed input count too, so that another kernel finds the same values.
+        strict = StrictValues(stages_of(wanted))
+        return cls(
+            needed, stages, checks, results, Context(kept, target, strict, inputs=(*inputs,))
+        )
 
 
 def _stages_between(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Stage]:

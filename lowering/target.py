@@ -25,6 +25,7 @@ class Target:
     cores: int
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
+    history_bytes: int = 8 << 20  # of a loop's stored steps, past which they are checkpointed
     min_vector_instructions: int = 2_000
     min_parallel_instructions: int = 300_000
     max_reduction_steps: int = 1024  # of a contraction, past which it is cut into blocks

@@ -18,6 +18,7 @@ class Context:
     target: Target | None
     strict: StrictValues
     repeats: bool = False
+    inputs: tuple[Tensor, ...] = ()
 
     @property
     def machine(self) -> Target:

@@ -11,13 +11,19 @@ from lowering.ir.verify import verify_schedule
 from lowering.schedule.context import Context
 from lowering.schedule.fusion.fuse import fuse_and_tile
 from lowering.schedule.fusion.rows import interchange_rows
+from lowering.schedule.loops.batch_last import put_batch_last
+from lowering.schedule.loops.carry import carry_scatters, forward_copies
+from lowering.schedule.loops.checkpoint import checkpoint_loops, wanted_checkpoints
+from lowering.schedule.loops.recompute import recompute_in_loops
+from lowering.schedule.loops.rerun import rerun_loops
+from lowering.schedule.loops.sink_producers import fuse_into_loops
+from lowering.schedule.loops.wavefront import skew_wavefronts
 from lowering.schedule.nest.driver import schedule_nests, unscheduled
 from lowering.schedule.precision.widen_accumulators import widen_accumulators
 from lowering.schedule.stages.absorb_scatters import absorb_scatters
 from lowering.schedule.stages.fix_rounding import fix_rounding
 from lowering.schedule.stages.guard_scatters import guard_scatters
 from lowering.schedule.stages.inline import inline_cheap_stages, outline_long_reductions
-from lowering.schedule.stages.recurrences import fuse_into_recurrences
 from lowering.schedule.stages.screen_checks import screen_checks
 from lowering.schedule.stages.share_bodies import share_bodies
 from lowering.schedule.stages.sibling_fusion import fuse_siblings
@@ -67,31 +73,49 @@ STAGE_PASSES = (
     fix_rounding,
     eliminate_common_stages,
     absorb_scatters,
+    forward_copies,
     inline_cheap_stages,
     outline_long_reductions,
     skip_masked_points,
     screen_checks,
     share_bodies,
     guard_scatters,
-    fuse_into_recurrences,
+    skew_wavefronts,
+    carry_scatters,
+    fuse_into_loops,
+    rerun_loops,
+    recompute_in_loops,
     normalise_loops,
     fuse_siblings,
-    add_exit_tests,
+    checkpoint_loops,
     fold_storage,
+    put_batch_last,
+    add_exit_tests,
 )
 TREE_PASSES = (fuse_and_tile, interchange_rows, widen_accumulators, schedule_nests)
 
 # With optimize=False.
-PLAIN_STAGE_PASSES = (fix_rounding, inline_views, guard_scatters, add_exit_tests, fold_storage)
+PLAIN_STAGE_PASSES = (fix_rounding, inline_views, guard_scatters, fold_storage, add_exit_tests)
 PLAIN_TREE_PASSES = (open_time_loops, widen_accumulators, keep_loops)
 
 
+def checkpoints_for(stages: Sequence[Stage], context: Context) -> list[Nest]:
+    """The definitions of the checkpoints that a kernel of these stages could take as inputs."""
+    for step in STAGE_PASSES[: STAGE_PASSES.index(checkpoint_loops)]:
+        stages = step(stages, context)
+    return wanted_checkpoints(stages, context)
+
+
+def scheduled_stages(stages: Sequence[Stage], context: Context) -> list[Stage]:
+    passes: Sequence[Pass[list[Stage]]] = STAGE_PASSES if context.target else PLAIN_STAGE_PASSES
+    stored = [tensor for tensor in context.results if not isinstance(tensor, Fault)]
+    verify = partial(verify_stages, results=stored)
+    return Pipeline("stages", passes, listing, verify).run(stages, context)
+
+
 def schedule(stages: Sequence[Stage], context: Context) -> list[ScheduleNode]:
-    first: Sequence[Pass[list[Stage]]] = STAGE_PASSES if context.target else PLAIN_STAGE_PASSES
-    second: Sequence[Pass[list[ScheduleNode]]] = (
+    passes: Sequence[Pass[list[ScheduleNode]]] = (
         TREE_PASSES if context.target else PLAIN_TREE_PASSES
     )
-    stored = [tensor for tensor in context.results if not isinstance(tensor, Fault)]
-    on_stages = Pipeline("stages", first, listing, partial(verify_stages, results=stored))
-    on_tree = Pipeline("tree", second, schedule_text, verify_schedule)
-    return on_tree.run(on_stages.run(stages, context), context)
+    on_tree = Pipeline("tree", passes, schedule_text, verify_schedule)
+    return on_tree.run(scheduled_stages(stages, context), context)

@@ -179,7 +179,8 @@ def _define(
     accesses = list(reads_in([(value, TRUE) for value in values], axes))
     for access in accesses:
         _require_earlier(access, results, clocks)
-    checks, loops = checks_for(name, accesses), tuple(clocks.values())
+    # The loop starts only now, after any whole tensors that the step has made.
+    checks, loops = checks_for(name, accesses), tuple(clock.renewed() for clock in clocks.values())
     others, parts = tuple(axis for d, axis in enumerate(axes) if d not in clocks), []
     for result, value in zip(results, values, strict=True):
         result.checks = checks

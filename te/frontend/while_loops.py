@@ -12,7 +12,6 @@ tests on `count` let each item stop by itself.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -201,10 +200,7 @@ class _Watch:
 
 
 def _on_extremes(check: Check, least: Tensor, greatest: Tensor) -> Check:
-    low, high = load(least, ()), load(greatest, ())
-    is_low = apply("lt", low, ZERO)
-    was_read = apply("or", is_low, apply("le", ZERO, high))
-    return replace(check, axes=(), guard=was_read, index=apply("select", is_low, low, high))
+    return check.on_extremes(load(least, ()), load(greatest, ()))
 
 
 def _twins(

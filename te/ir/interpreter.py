@@ -18,7 +18,7 @@ from te.core.primitives import PRIMITIVES
 from te.core.reductions import COMBINE_WITH, Reduction, parameter
 from te.ir.complex_tensors import array_from_pairs, array_to_pairs, to_pairs
 from te.ir.graph import checks_of, require_standalone, sizes_of, stages_of, tensors_of
-from te.ir.loops import Loop, add_exit_tests, flattened, fold_storage, structured
+from te.ir.loops import Loop, add_exit_tests, fold_storage, structured
 from te.ir.sizes import named_sizes, shape_value, size_value, solve_sizes
 from te.ir.stages import Check, RoutineCall, Stage, Write
 from te.ir.tensor import Tensor, as_tensors
@@ -123,8 +123,8 @@ class Interpreter:
                     self._write(write, now)
 
     def _loop(self, loop: Loop, now: Points) -> None:
-        count, goes_on = size_value(loop.time.args[1], self.sizes), loop.exit
-        steps = reversed(range(count)) if loop.clock.reverse else range(count)
+        (lo,), (hi,) = self.evaluate(loop.time.args, now)
+        steps, goes_on = range(lo, hi)[:: -1 if loop.clock.reverse else 1], loop.exit
         for step in steps if goes_on is None else itertools.count():
             moment = Points(1, {**now.values, loop.time: np.array([step])})
             self.run(loop.body, moment)
@@ -180,17 +180,25 @@ def _combined(start: Array, at: tuple[Array, ...], values: Array, kind: str) -> 
     return total.astype(start.dtype)
 
 
+def run_stages(
+    stages: Sequence[Stage], arrays: Mapping[Tensor, Array], sizes: Mapping[str, int]
+) -> Interpreter:
+    interpreter = Interpreter(arrays, sizes)
+    with np.errstate(all="ignore"):
+        interpreter.run(structured(stages), Points(1, {}))
+    return interpreter
+
+
 def _run(
     stages: list[Stage], checks: list[Check], arrays: Mapping[Tensor, Array], sizes: dict[str, int]
 ) -> Interpreter:
     """Run again until each run-time size is large enough."""
-    items = structured(fold_storage(add_exit_tests(stages), (), lambda loop: loop.clock.settles))
+    stages = add_exit_tests(fold_storage(stages, (), lambda loop: loop.clock.settles))
     counted = (clock.axis for stage in stages for clock in stage.clocks if not clock.settles)
-    outside = [stage for stage in flattened(items) if not stage.clocks]
+    outside = [stage for stage in stages if not stage.clocks]
     used = {*sizes_of(outside, run_time=True), *(n.data for n in walk(counted) if n.op == "size")}
     while True:
-        interpreter, before = Interpreter(arrays, dict(sizes)), dict(sizes)
-        interpreter.run(items, Points(1, {}))
+        interpreter, before = run_stages(stages, arrays, dict(sizes)), dict(sizes)
         for check in (check for check in checks if check.target == Check.RUN_TIME_SIZE):
             name = check.extent.data
             sizes[name] = max(sizes.get(name, 0), interpreter.needed_size(check))

@@ -15,11 +15,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from functools import cached_property
 
-from te.core.nodes import ZERO, Node, const, load, variable
+from te.core.nodes import ZERO, Node, const, load, substitute
 from te.core.primitives import apply, cast
 from te.core.reductions import reduce_over
 from te.index.polynomial import Poly
-from te.index.simplify import normal, remainder
+from te.index.simplify import normal, remainder, simplify_all
 from te.ir.graph import readers_of, writers_of
 from te.ir.stages import Clock, Nest, Place, Stage, Write
 from te.ir.tensor import Tensor
@@ -104,16 +104,17 @@ class Loop:
     def has_changed(self) -> Node:
         """Whether this step changed a state. A loop that settles counts its steps in an integer."""
         changed = apply("eq", self.time, ZERO)
-        for tensor in (t for t in self.carried if t.dtype == "int64"):
-            index = next(i for s in self.stages for t, i in written_places(s) if t is tensor)
-            outer, d = self.stages[0].time_axes[: self.depth + 1], self.time_dimensions[tensor]
-            pairs = zip(index, tensor.extents, strict=True)
-            now = [at if at in outer else variable("i", 0, n, "reduce") for at, n in pairs]
-            before = [normal(Poly.of(at) - 1) if k == d else at for k, at in enumerate(now)]
-            differs = cast(apply("ne", load(tensor, now), load(tensor, before)), "int32")
-            axes = [at for at in now if at not in outer]
-            differs = reduce_over("max", axes, differs) if axes else differs
-            changed = apply("or", changed, apply("lt", const(0, "int32"), differs))
+        for write in (w for item in self.body if isinstance(item, Nest) for w in item.writes):
+            before = substitute(write.index, {self.time: normal(Poly.of(self.time) - 1)})
+            if (
+                write.tensor.dtype == "int64"
+                and write.combine == "set"
+                and before != [*write.index]
+            ):
+                now, then = (load(write.tensor, at) for at in (write.index, simplify_all(before)))
+                differs = cast(apply("ne", now, then), "int32")
+                differs = reduce_over("max", write.axes, differs) if write.axes else differs
+                changed = apply("or", changed, apply("lt", const(0, "int32"), differs))
         return changed
 
 
@@ -154,7 +155,7 @@ def all_loops(items: Iterable[Stage | Loop]) -> Iterator[Loop]:
 
 
 def add_exit_tests(stages: Sequence[Stage]) -> list[Stage]:
-    """Give each loop that settles the stage that tells when it has."""
+    """Give each loop that settles the stage that tells when it has. Nothing may prune after."""
     tests: dict[Stage, list[Stage]] = {}
     for loop in (loop for loop in all_loops(structured(stages)) if loop.clock.settles):
         clocks = loop.stages[0].clocks[: loop.depth + 1]
@@ -216,7 +217,7 @@ def with_rings(stages: Sequence[Stage], rings: Rings) -> list[Stage]:
 def _ring_depth(
     tensor: Tensor, loop: Loop, outer: Sequence[Loop], readers: Iterable[Stage]
 ) -> int | None:
-    """A power of two that covers each read: of this run of the loop, or of the end of a run."""
+    """The steps that cover each read: of this run of the loop, or of the end of a run."""
     if any(other.time_dimensions[tensor] is None for other in outer):
         return None
     most = 0
@@ -228,4 +229,4 @@ def _ring_depth(
             if lag is None or lag < 0:
                 return None
             most = max(most, lag)
-    return 1 << most.bit_length()
+    return most + 1

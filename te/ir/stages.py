@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from te.core.nodes import (
     TRUE,
+    ZERO,
     Node,
     load,
     loads,
@@ -23,6 +24,7 @@ from te.core.nodes import (
     variable,
     with_args,
 )
+from te.core.primitives import apply
 from te.index.domains import Domain
 
 if TYPE_CHECKING:
@@ -176,7 +178,7 @@ class Nest(Statement):
 
 @dataclass(frozen=True, eq=False)
 class RoutineCall(Statement):
-    """One call of an index routine at each point of `axes`.
+    """One call of a routine at each point of `axes`.
 
     An operand is a load with only leading indices: it stands for the block behind them.
     """
@@ -235,6 +237,13 @@ class Check(Statement):
 
     def inside(self, axes: tuple[Node, ...]) -> Self:
         return replace(self, axes=axes + self.axes)
+
+    def on_extremes(self, least: Node, greatest: Node) -> Self:
+        """The same check, given its least index or 0, and its greatest or a negative number."""
+        is_low = apply("lt", least, ZERO)
+        was_read = apply("or", is_low, apply("le", ZERO, greatest))
+        index = apply("select", is_low, least, greatest)
+        return replace(self, axes=(), guard=was_read, index=index)
 
     def error(self, value: int, extent: int, point: str = "") -> Exception:
         if self.target == self.MAX_STEPS:

@@ -32,6 +32,7 @@ MAX_RESIDUAL_RATIO = 4  # the elements of a saved tensor, over those of all inpu
 
 # While scheduling.
 STORE_INSTRUCTIONS = 4  # that storing an element is worth, with its traffic
+MAX_RECOMPUTED_INSTRUCTIONS = 64  # for each element of a loop's tensor, rather than its history
 MAX_INLINED_NODES = 160
 MIN_OUTLINED_REDUCTION_STEPS = 256
 MIN_REMATERIALISED_L2S = 32  # level 2 caches that a tensor fills, to be worth computing twice

@@ -16,6 +16,7 @@ from tests.programs import random_program
 _NO_THRESHOLDS = {
     "min_vector_instructions": 0,
     "min_parallel_instructions": 0,
+    "history_bytes": 0,
     "l1_bytes": 1024,
     "l2_bytes": 8192,
     "max_reduction_steps": 16,

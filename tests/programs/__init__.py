@@ -12,6 +12,7 @@ import te
 from te.ir.graph import checks_of, sizes_of, stages_of
 from tests.programs.extremes import Extremes
 from tests.programs.indices import SCALES
+from tests.programs.loops import Loops
 from tests.programs.stages import Stages
 
 __all__ = ["SCALES", "Program", "random_program"]
@@ -44,6 +45,7 @@ def random_program(
     ties=False,
     stages=None,
     extremes=False,
+    loops=False,
 ):
     """The program numbered `seed`.
 
@@ -57,8 +59,11 @@ def random_program(
     stages    how many constructs to chain. By default, one to four.
     extremes  Also large values compared with their own reductions, and NaN and infinity in
               elements that are discarded.
+    loops     Each construct is a loop, of any form, with readers of its history.
     """
-    builder = (Extremes if extremes else Stages)(seed, dtype, smooth, scale, symbolic, ties)
+    builder = (Extremes if extremes else Loops if loops else Stages)(
+        seed, dtype, smooth, scale, symbolic, ties
+    )
     made = []
     for _ in range(stages or builder.pick(1, 1, 2, 2, 3, 4)):
         made += builder.stage()

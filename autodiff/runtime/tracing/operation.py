@@ -20,11 +20,12 @@ from typing import Any, TypeVar, cast
 from autodiff.forward import pushforward
 from autodiff.reverse import pullback
 from autodiff.runtime.tracing.residuals import worth_saving
+from lowering.pipeline import checkpoints_of
 from lowering.runtime.kernel import Kernel, build
 from te.core.dtypes import is_float
 from te.core.nodes import size
 from te.ir import serialise
-from te.ir.graph import sizes_of
+from te.ir.graph import sizes_of, sources_of, tensors_of
 from te.ir.sizes import size_value
 from te.ir.tensor import Tensor
 from te.transforms.batching import vectorise
@@ -133,6 +134,7 @@ class Operation:
             return self
         outputs, backward = self.definitions(), self.pullback(wanted, self.float_outputs)
         saved = worth_saving(self.inputs, outputs, backward.outputs, dtypes)
+        saved += self._checkpoints(backward, saved, dtypes)
         if not saved:
             return self
         # Masks that save the same tensors share one forward kernel.
@@ -142,6 +144,20 @@ class Operation:
         shorter = Operation(backward.inputs, backward.outputs, saved, rules=self.rules)
         saving.derived.setdefault(("pullback", wanted, self.float_outputs), shorter)
         return saving
+
+    def _checkpoints(
+        self, backward: Operation, saved: list[Tensor], dtypes: frozenset[str] | None
+    ) -> list[Tensor]:
+        """States of the loops that the gradient runs again, from which it can run them in parts."""
+        found = checkpoints_of(backward.outputs, [*backward.inputs, *saved])
+        forward = set(tensors_of(self.definitions())) if found else set()
+        return [
+            tensor
+            for tensor in found
+            if forward.issuperset(sources_of(tensor))
+            and tensor.dtype in (dtypes or [tensor.dtype])
+            and not sizes_of([], [tensor], run_time=True)
+        ]
 
     @_once
     def pullback(self, wanted: Mask, seeded: Mask) -> Operation:

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from lowering.checks import is_schedulable
-from lowering.schedule.utils.reduction_forms import accumulating
-from te.core.nodes import ONE, ZERO, Node
+from lowering.schedule.utils.reduction_forms import accumulating, covers_its_tensor
+from te.core.nodes import ZERO, Node
 from te.index.domains import estimated, has_data_bounds, hull
 from te.index.polynomial import Poly
-from te.ir.stages import Nest, Place, Stage, Write
+from te.ir.stages import Nest, Place, Stage
 from te.ir.tensor import Tensor
 
 _MAX_OVERHANG_STEPS = 8  # by which the axes of stages in one group may differ in length
@@ -66,7 +66,7 @@ def cuts_of(stage: Stage) -> list[TiledAxis]:
     if not isinstance(stage, Nest) or not is_schedulable(stage):
         return []
     cuts = [TiledAxis(stage, axis) for axis in stage.shared_loops]
-    if (flat := accumulating(stage)) and _covers_its_tensor(stage.writes[0]):
+    if (flat := accumulating(stage)) and covers_its_tensor(stage.writes[0], stage.time_axes):
         cuts += [
             TiledAxis(flat[1], axis, flat[0])
             for axis in flat[1].shared_loops[len(stage.shared_loops) :]
@@ -80,12 +80,6 @@ def _starts_at_zero(cut: TiledAxis) -> bool:
     if len(cut.nest.writes) > 1 or cut.nest.clocks or has_data_bounds(cut.axis):
         return False
     return cut.box is not None and cut.box[0] is ZERO and not cut.box[1].free
-
-
-def _covers_its_tensor(write: Write) -> bool:
-    """One step of a recurrence does not, and combining copies would wipe the other steps."""
-    pairs = zip(write.index, write.tensor.extents, strict=True)
-    return all(index in write.axes or extent is ONE for index, extent in pairs)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class _Offer(NamedTuple):
 def _offers(position: int, stage: Stage) -> Iterator[_Offer]:
     if not isinstance(stage, Nest) or not is_schedulable(stage):
         return
-    flat = accumulating(stage)
+    flat = None if stage.clocks else accumulating(stage)
     for fill, nest in [(None, stage), *([flat] if flat else [])]:
         axes = {*nest.shared_loops, *nest.time_axes}
         for node in reversed(walk(nest.nodes(), lambda n: n.op not in ("reduce", "var"))):

@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 from lowering.ir.loops import folds_lanes
 from te.core import dtypes
-from te.core.nodes import TRUE, Node, reads_data
+from te.core.nodes import ONE, TRUE, Node, reads_data
 from te.core.primitives import apply, conjoin, conjuncts
 from te.core.reductions import SUM, Fold, Reduction, accumulate, identity, reduce_over
 from te.ir.stages import Nest, Stage, Write, assign
@@ -18,7 +18,7 @@ from te.ir.stages import Nest, Stage, Write, assign
 def accumulating(nest: Nest) -> tuple[Nest, Nest] | None:
     """The fill and the accumulating write, for a nest that sets each element to a reduction."""
     (write, *others) = nest.writes
-    if others or nest.clocks or write.combine != "set" or write.value.op != "reduce":
+    if others or write.combine != "set" or write.value.op != "reduce":
         return None
     parts = Reduction.of(write.value)
     if parts.fold.combiner or parts.fold.ordered or write.guard is not TRUE:
@@ -93,7 +93,19 @@ def accumulate_in_registers(nest: Nest) -> Nest:
 def is_fill(stage: Stage) -> bool:
     if not isinstance(stage, Nest) or stage.clocks or len(stage.writes) > 1:
         return False
-    return stage.writes[0].combine == "set" and stage.writes[0].value.op == "const"
+    (write,) = stage.writes
+    is_constant = write.combine == "set" and write.value.op == "const" and write.guard is TRUE
+    return is_constant and covers_its_tensor(write)
+
+
+def covers_its_tensor(write: Write, steps: Sequence[Node] = ()) -> bool:
+    """Whether it reaches every element, over the `steps` of the loops around it.
+
+    A slot of a ring does not, and starting or combining the whole would wipe the other slots.
+    """
+    pairs = zip(write.index, write.tensor.extents, strict=True)
+    is_whole = all(at in write.axes or at in steps or extent is ONE for at, extent in pairs)
+    return is_whole and all(any(step in at.free for at in write.index) for step in steps)
 
 
 def is_strong_contraction(node: Node) -> bool:
