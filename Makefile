@@ -5,7 +5,8 @@ NEWEST ?= build/newest
 NEWEST_TESTS ?= tests/autodiff/runtime tests/te/test_python_questions.py
 PYTEST = $(VENV)/bin/python -m pytest
 
-.PHONY: demo test test-clang test-large test-long test-machines test-newest test-sanitize
+.PHONY: demo test test-clang test-large test-long test-machines test-models test-op-db test-opinfo
+.PHONY: test-newest test-sanitize
 
 demo: $(VENV)/.runs
 	$(VENV)/bin/python examples/demo.py
@@ -51,6 +52,18 @@ test-clang: $(VENV)/.tests
 test-long: $(VENV)/.tests
 	$(PYTEST) -n auto --maxprocesses 8 -m long
 
+# te.ops on PyTorch's own samples of each operator: outputs and gradients.
+test-opinfo: $(VENV)/.torch-tests
+	$(PYTEST) -n auto --maxprocesses 8 -m opinfo tests/te/ops/test_opinfo.py
+
+# The same samples, through from_torch. Rewrites the published table.
+test-op-db: $(VENV)/.torch-tests
+	$(VENV)/bin/python -m perf_reports.studies.op_db --out perf_reports/results/pytorch_operators.md
+
+# Small networks from transformers under torch.compile. Nothing is downloaded but the package.
+test-models: $(VENV)/.torch-tests
+	$(PYTEST) -m models
+
 # gcc and clang, AddressSanitizer and UBSan, without OpenMP and without AVX.
 test-sanitize: $(VENV)/.tests
 	$(PYTEST) -n auto --maxprocesses 8 -m sanitize
@@ -65,3 +78,7 @@ $(VENV)/.runs: pyproject.toml setup.py | $(VENV)/bin/python
 $(VENV)/.tests: pyproject.toml setup.py | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install --quiet --editable '.[test]'
 	touch $@ $(VENV)/.runs
+
+$(VENV)/.torch-tests: pyproject.toml setup.py | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --editable '.[test-torch]'
+	touch $@

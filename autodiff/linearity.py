@@ -81,8 +81,10 @@ class _Analysis:
             for write in stage.writes:
                 self.tensors[write.tensor] |= self._written(write, forms)
         else:
+            first, *others = (forms[node] for node in (*stage.operands, *stage.parameters))
+            form = _chosen(first, others) if stage.routine.is_linear else _opaque(forms.values())
             for tensor in stage.outputs:
-                self.tensors[tensor] |= _opaque(forms.values())
+                self.tensors[tensor] |= form
         return before != [self.tensors[tensor] for tensor in stage.outputs]
 
     @staticmethod
