@@ -76,10 +76,13 @@ TG_FUNCTION void tg_raise(int *status, int value) {
 #define TG_PRAGMA(text) _Pragma(#text)
 #define TG_PARALLEL_FOR(steps, condition) \
     TG_PRAGMA(omp parallel for num_threads(threads) schedule(dynamic, (steps) / threads / 16 + 1) condition)
+/* Within a loop over time, a thread keeps the same rows at each step, so they stay in its cache. */
+#define TG_STATIC_FOR(condition) TG_PRAGMA(omp parallel for num_threads(threads) schedule(static) condition)
 TG_FUNCTION int tg_thread(void) { return omp_get_thread_num(); }
 TG_FUNCTION int tg_default_threads(void) { return omp_get_max_threads(); }
 #else
 #define TG_PARALLEL_FOR(steps, condition)
+#define TG_STATIC_FOR(condition)
 TG_FUNCTION int tg_thread(void) { return 0; }
 TG_FUNCTION int tg_default_threads(void) { return 1; }
 #endif

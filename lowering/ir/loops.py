@@ -69,6 +69,7 @@ class For:
     parallel: Node | None = None
     scratch: tuple[Tensor, ...] = ()
     goes_on: Node | None = None
+    is_recurrence: bool = False
 
 
 @dataclass(frozen=True)

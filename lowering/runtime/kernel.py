@@ -17,11 +17,13 @@ from lowering.runtime.arrays import Array, Shape, as_buffer, as_input, as_target
 from lowering.runtime.compiler import Compilation
 from lowering.runtime.export import Exported, Files, Folder, export
 from lowering.runtime.host import default_threads, thread_count
+from lowering.runtime.interrupts import interruption
 from lowering.runtime.loader import ffi, load_library
 from lowering.runtime.plan import CallPlan, CallPlanner
 from lowering.runtime.program_cache import Lowered, graph_key, lower_once
 from lowering.runtime.progress import progress
 from lowering.target import host
+from te.core.collector import collecting_rarely
 from te.ir import serialise
 from te.ir.complex_tensors import ComplexTensor, from_pairs, to_pairs
 from te.ir.graph import require_standalone
@@ -95,7 +97,7 @@ class Kernel:
             lowered = Lowered.of(program)
         else:
             self._graph = program.graph
-            with progress("scheduling a kernel"):
+            with progress("scheduling a kernel"), collecting_rarely():
                 lowered = lower_once(f"{optimize} {program.key}", self._lower)
         signature, source, constants = lowered
         self._complex_places = () if isinstance(program, Program) else program.complex_places
@@ -222,8 +224,10 @@ class Kernel:
             return 1
         return self.threads or default_threads(openmp_threads)
 
-    def error(self, status: int, fault: Sequence[int]) -> Exception:
+    def error(self, status: int, fault: Sequence[int]) -> BaseException:
         """What the C means by a status other than 0."""
+        if status == abi.INTERRUPTED:
+            return interruption()
         if status == abi.OUT_OF_MEMORY:
             return MemoryError(
                 "There is no memory for the intermediate tensors of "

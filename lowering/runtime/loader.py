@@ -14,6 +14,7 @@ from typing import Any
 import _cffi_backend
 
 from lowering.runtime import cache
+from lowering.runtime.interrupts import watch_signals
 from lowering.runtime.scratch import share_pool
 
 _OMP_PAUSE_SOFT = 1
@@ -30,6 +31,7 @@ class _Mapping:
         self.handle = handle
         self.max_threads = _pin_openmp(handle)
         share_pool(ffi, handle)
+        watch_signals(ffi, handle)
 
     def function(self, declaration: str) -> tuple[str, Any]:
         """Its name, and a pointer to it that keeps this library loaded."""

@@ -22,7 +22,8 @@ def statements(items: Iterable[ScheduleNode], fuse: bool, outer: tuple[Node, ...
             inner = statements(item.body, fuse, (*outer, item.axis))
             touched = tensors_in(inner) if item.scratch else {}
             scratch = tuple(tensor for tensor in item.scratch if tensor in touched)
-            made[item] = For(item.axis, inner, item.reverse, item.parallel, scratch, _goes_on(item))
+            options = item.reverse, item.parallel, scratch, _goes_on(item), item.is_recurrence
+            made[item] = For(item.axis, inner, *options)
         elif isinstance(item, RoutineCall):
             made[item] = _call(item)
         elif isinstance(item, RepeatedNode):

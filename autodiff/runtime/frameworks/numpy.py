@@ -31,6 +31,7 @@ class Call:
     def __init__(self, operation: Operation, arrays: Sequence[Array], wanted: Mask) -> None:
         wanted = _of_floats(operation, wanted)
         self._operation = operation.saving(wanted) if any(wanted) else operation
+        self._operation.start_builds(wanted)
         self._arrays, results = arrays, self._operation.kernel(*arrays)
         self._saved = [results[place] for place in self._operation.saved_places]
         self.outputs: list[Array] = list(results[: len(operation.outputs)])

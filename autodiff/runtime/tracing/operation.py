@@ -14,6 +14,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
+import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -21,11 +22,14 @@ from autodiff.forward import pushforward
 from autodiff.reverse import pullback
 from autodiff.runtime.tracing.residuals import worth_saving
 from lowering.pipeline import checkpoints_of
-from lowering.runtime.kernel import Kernel, build
+from lowering.runtime.kernel import Kernel, start_keyed_build
+from lowering.runtime.program_cache import read_record, write_record
+from te.core.collector import collecting_rarely
 from te.core.dtypes import is_float
 from te.core.nodes import size
 from te.ir import serialise
 from te.ir.graph import sizes_of, sources_of, tensors_of
+from te.ir.rules import UserRule, innermost_rule
 from te.ir.sizes import size_value
 from te.ir.tensor import Tensor
 from te.transforms.batching import vectorise
@@ -64,6 +68,13 @@ def digest_of(tensors: Sequence[Tensor], *details: Any) -> str:
     return digest.hexdigest()
 
 
+def build(operation: Operation) -> Kernel:
+    """The C compiler goes on in the background. A warm start does not ask for the definitions."""
+    return start_keyed_build(
+        operation.fingerprint, lambda: (operation.definitions(), operation.operands)
+    )
+
+
 class Operation:
     def __init__(
         self,
@@ -95,8 +106,23 @@ class Operation:
     @property
     def kernel(self) -> Kernel:
         if self._kernel is None:
-            self._kernel = build(self.definitions(), self.operands)
+            self._kernel = build(self)
         return self._kernel
+
+    @functools.cached_property
+    def has_own_derivatives(self) -> bool:
+        """Whether its graph alone decides them, with no rule that is a Python function."""
+        tensors = serialise.reachable(self.definitions())
+        return not any(isinstance(innermost_rule(t.rule), UserRule) for t in tensors)
+
+    @property
+    def is_built(self) -> bool:
+        return self._kernel is not None
+
+    def start_builds(self, wanted: Mask) -> None:
+        """Schedule the gradient that will follow, while the C compiler has this kernel."""
+        if not self.is_built and self.kernel and any(wanted) and sum(self.float_outputs) == 1:
+            _ = self.pullback(wanted, self.float_outputs).kernel
 
     @property
     @_once
@@ -132,40 +158,44 @@ class Operation:
         """
         if self.known or self.saved or not any(self.float_outputs):
             return self
-        outputs, backward = self.definitions(), self.pullback(wanted, self.float_outputs)
-        saved = worth_saving(self.inputs, outputs, backward.outputs, dtypes)
-        saved += self._checkpoints(backward, saved, dtypes)
+        backward, key = self.pullback(wanted, self.float_outputs), sorted(dtypes or ())
+        graph = serialise.reachable([*self.inputs, *self.definitions()], functions=False)
+        name = f"residuals {backward.fingerprint} {key}"
+        if (record := read_record(name)) is None:
+            saved = self._residuals(backward.definitions(), backward.inputs, dtypes)
+            write_record(name, pickle.dumps(serialise.dump(saved, graph, functions=False)).hex())
+        else:
+            saved = serialise.load(pickle.loads(bytes.fromhex(record)), graph)
         if not saved:
             return self
         # Masks that save the same tensors share one forward kernel.
         saving: Operation = self.derived.setdefault(
-            tuple(saved), Operation(self.inputs, outputs, (), saved, self.rules)
+            tuple(saved), Operation(self.inputs, self.definitions(), (), saved, self.rules)
         )
-        shorter = Operation(backward.inputs, backward.outputs, saved, rules=self.rules)
+        shorter = Pullback(saving, wanted, self.float_outputs, backward)
         saving.derived.setdefault(("pullback", wanted, self.float_outputs), shorter)
         return saving
 
-    def _checkpoints(
-        self, backward: Operation, saved: list[Tensor], dtypes: frozenset[str] | None
+    @collecting_rarely()
+    def _residuals(
+        self, gradients: Sequence[Tensor], given: Sequence[Tensor], dtypes: frozenset[str] | None
     ) -> list[Tensor]:
-        """States of the loops that the gradient runs again, from which it can run them in parts."""
-        found = checkpoints_of(backward.outputs, [*backward.inputs, *saved])
-        forward = set(tensors_of(self.definitions())) if found else set()
-        return [
+        """With them go the checkpoints of any loop that the gradient still has to run again."""
+        saved = worth_saving(self.inputs, self.definitions(), gradients, dtypes)
+        checkpoints = checkpoints_of(gradients, [*given, *saved])
+        forward = set(tensors_of(self.definitions())) if checkpoints else set()
+        return saved + [
             tensor
-            for tensor in found
+            for tensor in checkpoints
             if forward.issuperset(sources_of(tensor))
             and tensor.dtype in (dtypes or [tensor.dtype])
             and not sizes_of([], [tensor], run_time=True)
         ]
 
     @_once
-    def pullback(self, wanted: Mask, seeded: Mask) -> Operation:
+    def pullback(self, wanted: Mask, seeded: Mask) -> Pullback:
         """From (inputs, heads of the `seeded` outputs, saved) to the `wanted` gradients."""
-        outputs = list(itertools.compress(self.definitions(), seeded))
-        heads = [tensor.like(f"d{tensor.name}") for tensor in outputs]
-        gradients = pullback(outputs, list(itertools.compress(self.inputs, wanted)), heads)
-        return Operation([*self.inputs, *heads], gradients, self.saved, rules=self.rules)
+        return Pullback(self, wanted, seeded)
 
     @_once
     def pushforward(self, moved: Mask) -> Pushforward:
@@ -200,6 +230,36 @@ class Operation:
 
     def __repr__(self) -> str:
         return ",".join(tensor.name for tensor in self.outputs)
+
+
+class Pullback(Operation):
+    """It is derived only if its kernel is not cached. `same` has been derived, and knows less."""
+
+    def __init__(
+        self, primal: Operation, wanted: Mask, seeded: Mask, same: Pullback | None = None
+    ) -> None:
+        self._primal, self._wanted, self._seeded, self._same = primal, wanted, seeded, same
+        heads = [t.like(f"d{t.name}") for t in itertools.compress(primal.outputs, seeded)]
+        outputs = [t.like(f"d{t.name}") for t in itertools.compress(primal.inputs, wanted)]
+        inputs = same.inputs if same else (*primal.inputs, *heads)
+        super().__init__(inputs, outputs, primal.saved, rules=primal.rules)
+
+    @_once
+    @collecting_rarely()
+    def definitions(self) -> Sequence[Tensor]:
+        if self._same:
+            return self._same.definitions()
+        primal = self._primal
+        outputs = list(itertools.compress(primal.definitions(), self._seeded))
+        wanted = list(itertools.compress(primal.inputs, self._wanted))
+        return pullback(outputs, wanted, self.inputs[len(primal.inputs) :])
+
+    @property
+    @_once
+    def fingerprint(self) -> str:
+        if not (self._same._primal if self._same else self._primal).has_own_derivatives:
+            return super().fingerprint
+        return digest_of([], self._primal.fingerprint, self._wanted, self._seeded)
 
 
 class Pushforward(Operation):

@@ -28,6 +28,8 @@ def includes(code: str, widths: Collection[int], calls_routines: bool) -> str:
         lines.insert(-1, f"#define TG_VECTOR_TYPES {_types(call for call in calls if call[2])}")
     for lanes in sorted(widths):
         lines += [f"#define TG_LANES {lanes}", '#include "vector.h"']
+    if "tg_interrupted(" in code:
+        lines.append('#include "interrupt.h"')
     if calls_routines:
         lines.append('#include "routines.h"')
     return "\n".join(lines)

@@ -7,6 +7,7 @@ from lowering.backends.c.abi import ENTRY
 from lowering.backends.c.expressions import UNARY, Expressions
 from lowering.backends.c.includes import includes
 from lowering.backends.c.lines import Line, indented, without_unused
+from lowering.backends.c.polling import steps_per_poll
 from lowering.backends.c.source import Function, Source
 from lowering.backends.c.statements import Statements
 from lowering.backends.c.streams import overlapping
@@ -74,13 +75,14 @@ class _Entry(Statements):
         self._outer: list[Label] = []
         self._sizes = [size(name) for name in (*program.sizes, *program.run_time_sizes)]
         self._sizes_in_use: set[Node] = set()
-        self._restarts = False
+        self._restarts = self._in_recurrence = False
         self._scratch = set(scratch_in(program.body))
         self._slots: dict[Tensor, int] = {}
         self._can_fail = self._threaded = self._in_threads = self._calls_routines = False
 
     def source(self, head: str) -> Source:
         program, spell = self._program, self.spell
+        self._polls = head == ENTRY  # an export has no Python to ask
         declarations = []
         given = (*program.inputs, *program.constants)
         for number, tensor in enumerate((*given, *program.results)):
@@ -168,25 +170,46 @@ class _Entry(Statements):
         self._threaded |= is_parallel
         lines = [line for t in loop.scratch for line in self._allocate(t, is_parallel)]
         if not is_parallel:
-            lines += self._steps(loop)
-        elif any(map(_needs_entry, descendants(loop.body))):
+            lines += self._polled(loop)
+        elif any(map(self._needs_entry, descendants(loop.body))):
             lines += [*self._steps(loop), self._leave_if("status")]
         else:  # the compiler makes a function of each threaded loop, so equal ones share theirs
             name, arguments = self._callee(self._structure(loop), lambda: self._define_loop(loop))
             lines.append(self.line(f"{name}({', '.join([*arguments, 'threads'])});"))
         return lines + [self._free(tensor) for tensor in loop.scratch]
 
+    def _needs_entry(self, statement: Statement) -> bool:
+        """Whether it uses the status or the memory slots of the entry point."""
+        if isinstance(statement, For):
+            return bool(statement.scratch or (self._polls and steps_per_poll(statement)))
+        return isinstance(statement, Call | loops.Fail | loops.Allocate)
+
+    def _polled(self, loop: For) -> list[Line]:
+        head, *rest = self._steps(loop)
+        if not self._polls or (every := steps_per_poll(loop)) is None:
+            return [head, *rest]
+        test = (
+            f"{_name(self.spell, loop.axis.data)} % {every} == {every - 1} && " if every > 1 else ""
+        )
+        lines = [head, self.line(f"    if ({test}tg_interrupted(&status)) break;"), *rest]
+        return lines if self._in_threads else [*lines, self._leave_if("status")]
+
     def _steps(self, loop: For) -> list[Line]:
         self._outer.append(loop.axis.data)
         self.hints |= overlapping(loop, self._scratch)
+        before, self._in_recurrence = self._in_recurrence, self._in_recurrence or loop.is_recurrence
         lines = super().statement(loop) if loop.parallel is None else self._threads(loop)
+        self._in_recurrence = before
         self._outer.pop()
         return lines
 
     def _threads(self, loop: For) -> list[Line]:
         spell, condition = self.spell, loop.parallel or TRUE
         test = "" if condition is TRUE else f" if ({spell(condition)})"
-        lines = [self.line(f"TG_PARALLEL_FOR({spell(loop.axis.args[1])},{test})")]
+        if self._in_recurrence:
+            lines = [self.line(f"TG_STATIC_FOR({test.strip()})")]
+        else:
+            lines = [self.line(f"TG_PARALLEL_FOR({spell(loop.axis.args[1])},{test})")]
         lines.append(self.loop_head(loop))
         own = []
         for tensor in loop.scratch:
@@ -226,7 +249,8 @@ class _Entry(Statements):
         steps = f"{self.spell(extent)} = fault[0] + 1;"
         if extent in self._sizes_in_use:
             self._restarts = True
-            steps += f" tg_release(held, {len(self._slots)}); goto again;"
+            steps += f" tg_release(held, {len(self._slots)});" if self._slots else ""
+            steps += " goto again;"
         return self.line(f"if ({test}) {{ {steps} }}")
 
     def _structure(self, statement: Statement) -> Structure:
@@ -320,13 +344,6 @@ def _sizes_in(statement: Statement) -> set[Node]:
     roots = [node for part in parts for node in loops.expressions(part)]
     roots += [extent for tensor in tensors for extent in tensor.extents]
     return {node for node in walk(roots, lambda node: node.op != "var") if node.op == "size"}
-
-
-def _needs_entry(statement: Statement) -> bool:
-    """Whether it uses the status or the memory slots of the entry point."""
-    if isinstance(statement, For):
-        return bool(statement.scratch)
-    return isinstance(statement, Call | loops.Fail | loops.Allocate)
 
 
 def _pointer(tensor: Tensor, is_written: bool = True) -> str:

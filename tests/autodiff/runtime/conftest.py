@@ -8,9 +8,9 @@ from autodiff.runtime.tracing import operation, trace
 class Interpreted:
     """Stands in for a kernel, where only what was traced is under test."""
 
-    def __init__(self, outputs, inputs):
-        self.outputs = outputs
-        self.inputs = inputs
+    def __init__(self, operation):
+        self.outputs = operation.definitions()
+        self.inputs = operation.operands
 
     def __call__(self, *arrays):
         given = {t: x for t, x in zip(self.inputs, arrays, strict=True) if t.is_placeholder}

@@ -184,3 +184,30 @@ def test_a_numpy_scalar_never_widens_a_float():
     assert_array_equal(y, np.float32([3, 6]), strict=True)
     assert_array_equal(pullback(1)[1], np.array(3.0), strict=True)
     assert scaled(x, np.array(3.0)).dtype == scaled(np.float64(1), np.float64(3)).dtype == "float64"
+
+
+def test_a_warm_start_neither_differentiates_nor_schedules(run_python, tmp_path):
+    script = """
+        import os
+        import numpy as np
+        import autodiff, te
+        from autodiff.runtime.tracing import operation
+        from lowering.runtime import kernel
+
+        if os.environ["WARM"]:
+            operation.pullback = kernel.lower_for = None
+
+        def last(x):
+            rate = float(os.environ["RATE"])
+            return te.ops.sum(te.iterate(100, lambda t, z: te.sin(z) * rate, x)[-1])
+
+        _, pullback = autodiff.custom_op(last).vjp(np.zeros(8192, "float32"))
+        print(pullback(1.0)[0][0])
+    """
+    folder = {"TEGRAD_CACHE_DIR": str(tmp_path / "cache")}
+    assert [run_python(script, WARM=warm, RATE="1", **folder) for warm in ("", "yes")] == [
+        "1.0\n"
+    ] * 2
+    assert float(run_python(script, WARM="", RATE="1.01", **folder)) == pytest.approx(
+        1.01**100, 1e-4
+    )

@@ -92,5 +92,5 @@ def test_two_kernels_give_the_gradient_of_the_whole_graph(seed):
     whole = operation.pullback(wanted, seeded)
     feed = dict(zip(whole.inputs, [*program.arrays, *compress(heads, seeded)], strict=True))
     gradients = compress(call.gradients(heads, wanted), wanted)
-    for actual, expected in zip(gradients, te.evaluate(whole.outputs, feed), strict=True):
+    for actual, expected in zip(gradients, te.evaluate(whole.definitions(), feed), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9)

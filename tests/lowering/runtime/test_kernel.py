@@ -183,3 +183,24 @@ def test_the_thread_count_comes_from_the_environment(monkeypatch):
         monkeypatch.setenv("TEGRAD_NUM_THREADS", text)
         with pytest.raises(ValueError, match=f"TEGRAD_NUM_THREADS is '{text}'.*up to 1024"):
             lowering.build(*windows())
+
+
+def test_ctrl_c_stops_a_long_loop(run_python):
+    script = """
+        import os, signal, threading
+        import numpy as np
+        import lowering, te
+
+        x = te.placeholder((te.var("n"), 16))
+        endless = te.while_loop(lambda z: z[0, 0] < 9, te.sin, x, max_steps=2**40)
+        shared = te.iterate(2**38, lambda t, z: te.sin(z), x)[-1]
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for y in endless, shared:
+            kernel = lowering.build(y, x)
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            try:
+                kernel(np.ones((512, 16), "float32"))
+            except KeyboardInterrupt:
+                print("stopped")
+    """
+    assert run_python(script).split() == ["stopped"] * 2

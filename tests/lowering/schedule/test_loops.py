@@ -79,9 +79,9 @@ def test_random_loops_are_unchanged_by_saved_checkpoints(seed, monkeypatch):
     results = scheduled_values(EAGER[seed % 3], forward.results, feed, call.sizes)
     feed |= {head: normal(head, call.sizes) for head in backward.inputs[len(feed) :]}
     saved = {t: results[k] for t, k in zip(forward.saved, forward.saved_places, strict=True)}
-    found = scheduled_values(EAGER[seed % 3], backward.outputs, feed | saved, call.sizes)
+    found = scheduled_values(EAGER[seed % 3], backward.definitions(), feed | saved, call.sizes)
     for actual, expected in zip(
-        found, te.evaluate(backward.outputs, feed, call.sizes), strict=True
+        found, te.evaluate(backward.definitions(), feed, call.sizes), strict=True
     ):
         assert_close(actual, expected, 0)
 
@@ -144,7 +144,9 @@ def test_an_op_saves_checkpoints_and_runs_its_loop_only_once_more():
     def work(outputs, inputs):
         return lowering.estimate_performance(lowering.lower(outputs, inputs)).multiplications
 
-    alone = work(backward.outputs, backward.inputs) - work(backward.outputs, backward.operands)
+    alone = work(backward.definitions(), backward.inputs) - work(
+        backward.definitions(), backward.operands
+    )
     assert alone == pytest.approx(work(op.outputs, inputs), rel=0.1)
 
 

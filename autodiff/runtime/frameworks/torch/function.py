@@ -99,6 +99,8 @@ def apply_operation(
     if torch._C._are_functorch_transforms_active():
         results = _Transformable.apply(operation, *tensors)  # type: ignore[no-untyped-call]
     elif recording or forward_ad._current_level >= 0 or in_graph.get():
+        if recording and not operation.is_built and _are_ordinary(tensors):
+            operation.start_builds(wanted)
         results = _Eager.apply(operation, *tensors)  # type: ignore[no-untyped-call]
     else:
         results = _run(operation, tensors)

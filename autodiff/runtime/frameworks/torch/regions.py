@@ -64,7 +64,7 @@ class RegionOperation:
     def read_by_backward(self) -> tuple[list[bool], list[bool]]:
         """For each input and each output, whether a derivative may read it later."""
         backward, forward = self.backward, self.forward
-        read = set(placeholders_of(backward.outputs)) if backward else set()
+        read = set(placeholders_of(backward.definitions())) if backward else set()
         kept = [place in forward.saved_places for place in range(len(forward.outputs))]
         return [tensor in read for tensor in forward.inputs], kept
 
