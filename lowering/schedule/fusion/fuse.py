@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
+from lowering.checks import is_schedulable
 from lowering.ir.schedule_tree import Loop, ScheduleNode, nest_time_loops
 from lowering.ir.structure import Structure
 from lowering.schedule.context import Context
@@ -19,7 +20,7 @@ from lowering.schedule.fusion.cost_model import Tiling, best_tiling, overflows_c
 from lowering.schedule.fusion.group_tiling import TileBody, TiledGroup, lift_scratch
 from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
 from lowering.schedule.fusion.rematerialise import join_readers, with_transients
-from lowering.schedule.fusion.units import Unit, units_of
+from lowering.schedule.fusion.units import Unit, outliving, units_of
 from lowering.target import Target
 from te.core.nodes import FALSE, TRUE, Extent, Node, as_node, const, reads_data, walk
 from te.core.primitives import apply, cast
@@ -98,16 +99,34 @@ class _Fuser:
         return lift_scratch(items) if tiling.parallel else TileBody(items, [])
 
     def _uncut(self, unit: Unit) -> list[ScheduleNode]:
-        def each(item: ScheduleNode) -> list[ScheduleNode]:
-            if isinstance(item, Loop):
-                return [replace(item, body=tuple(x for inner in item.body for x in each(inner)))]
-            return self._parallelise(item) if isinstance(item, Nest) else [item]
-
         items = [part for fill in unit.fills for part in self._parallelise(fill)]
         first = unit.stages[0]
         if not first.clocks:
             return items + [self._rows(s) if isinstance(s, RoutineCall) else s for s in unit.stages]
-        return items + each(nest_time_loops(unit.stages)[0])
+        users = Counter(t for stage in unit.stages for t in {*stage.reads, *stage.outputs})
+        users.update(tensor for tensor in unit.tensors if self._users[tensor] > 1)
+        return items + self._within_steps(nest_time_loops(unit.stages), users)
+
+    def _within_steps(
+        self, body: Sequence[ScheduleNode], users: Counter[Tensor]
+    ) -> list[ScheduleNode]:
+        """The nests of a step are a program of their own. `users` counts those of the whole loop."""
+        items: list[ScheduleNode] = []
+        for are_nests, group in itertools.groupby(
+            body, lambda x: isinstance(x, Nest) and is_schedulable(x)
+        ):
+            run = list(group)
+            if are_nests:
+                nests = [item for item in run if isinstance(item, Nest)]
+                items += _Fuser(self._target).fuse(units_of(nests), outliving(nests, users))
+            else:
+                items += [
+                    replace(x, body=tuple(self._within_steps(x.body, users)))
+                    if isinstance(x, Loop)
+                    else x
+                    for x in run
+                ]
+        return items
 
     def _rows(self, call: RoutineCall) -> ScheduleNode:
         """Share the calls of a routine among threads."""

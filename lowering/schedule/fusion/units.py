@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lowering.schedule.fusion.legality import TiledAxis, cuts_of
-from lowering.schedule.utils.reduction_forms import is_fill
+from lowering.schedule.utils.reduction_forms import covers_its_tensor, is_fill
+from te.core.nodes import TRUE
 from te.ir.stages import Nest, Stage
 from te.ir.tensor import Tensor
 
@@ -44,3 +45,17 @@ def units_of(stages: Sequence[Stage]) -> list[Unit]:
             written = [tensor for stage in (first, *rest) for tensor in stage.outputs]
             units.append(Unit(members, [fills.pop(t) for t in written if t in fills]))
     return units
+
+
+def outliving(nests: Sequence[Nest], users: Counter[Tensor]) -> list[Tensor]:
+    """The tensors that `nests`, a part of one step of a loop, do not both make and use up."""
+    own = Counter(tensor for nest in nests for tensor in {*nest.reads, *nest.outputs})
+    is_fresh: dict[Tensor, bool] = {}
+    for nest in nests:
+        is_fresh = dict.fromkeys(nest.reads, False) | is_fresh
+        for write in nest.writes:
+            is_whole = write.guard is TRUE and covers_its_tensor(write)
+            is_fresh.setdefault(write.tensor, write.combine == "set" and is_whole)
+    return [
+        tensor for tensor, fresh in is_fresh.items() if not fresh or own[tensor] < users[tensor]
+    ]
