@@ -1,6 +1,7 @@
 """Attention, and tables of embeddings."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import te
@@ -23,7 +24,15 @@ from te.ops.arguments import (
     require_shape,
 )
 from te.ops.distances import norm
-from te.ops.indexing import Size, compute, exact_quotient, is_below, over, replaced
+from te.ops.indexing import (
+    Size,
+    compute,
+    exact_quotient,
+    is_below,
+    over,
+    replaced,
+    with_index_names,
+)
 from te.ops.reshaping import reshaped
 from te.ops.shapes import leading_shape, require_broadcastable
 
@@ -86,13 +95,18 @@ def scaled_dot_product_attention(
                 "choose keys, or to floats to add it."
             )
     gain = te.rsqrt(te.max(depth, 1)) if scale is None else as_number(scale, f"The scale of {name}")
-    d, k = over(depth, "d"), over(keys, "k")
+    d, k = over(depth, "d"), over(keys, "j")
+    leading = [f"b{n}" for n in range(len(batch))] if len(batch) > 2 else "bh"[: len(batch)]
+
+    def define(name: str, element: Callable[..., Any], **sizes: Size) -> Tensor:
+        shape, names = (*batch, queries, *sizes.values()), (*leading, "i", *sizes)
+        return compute(shape, with_index_names(names, element), name)
 
     def product(*index: Any) -> Any:
         *at, i, j = index
         return te.sum(broadcast_read(query, (*at, i, d)) * broadcast_read(key, (*at, j, d)), d)
 
-    products = compute((*batch, queries, keys), product, "products")
+    products = define("products", product, j=keys)
 
     def score(*index: Any) -> Any:
         result = products[index] * gain
@@ -102,16 +116,16 @@ def scaled_dot_product_attention(
             result = result + broadcast_read(attn_mask, index).astype(result.dtype)
         return te.if_then_else(index[-1] <= index[-2], result, -math.inf) if is_causal else result
 
-    scores = compute(products.shape, score, "scores")
+    scores = define("scores", score, j=keys)
 
     def shift(*row: Any) -> Any:
         greatest = te.max(scores(*row, k), axis=k)
         return te.stop_gradient(te.if_then_else(greatest == -math.inf, 0, greatest))
 
-    peak = compute(scores.shape[:-1], shift, "peak")
-    weights = compute(scores.shape, lambda *i: te.exp(scores[i] - peak[i[:-1]]), "weights")
-    total = compute(peak.shape, lambda *row: te.sum(weights(*row, k), k), "total")
-    share = compute(peak.shape, lambda *i: te.if_then_else(total[i] == 0, 0, 1 / total[i]), "share")
+    peak = define("peak", shift)
+    weights = define("weights", lambda *i: te.exp(scores[i] - peak[i[:-1]]), j=keys)
+    total = define("total", lambda *row: te.sum(weights(*row, k), k))
+    share = define("share", lambda *i: te.if_then_else(total[i] == 0, 0, 1 / total[i]))
     kept = weights
     if not is_const(as_fraction(dropout_p, f"The dropout_p of {name}").node, 0):
         kept = dropout(weights, dropout_p, seed)
@@ -120,8 +134,8 @@ def scaled_dot_product_attention(
         *at, i, e = index
         return te.sum(kept(*at, i, k) * broadcast_read(value, (*at, k, e)), k)
 
-    mixed = compute((*batch, queries, value.shape[-1]), mix, "mixed")
-    return compute(mixed.shape, lambda *i: mixed[i] * share[i[:-1]], "attention")
+    mixed = define("mixed", mix, e=value.shape[-1])
+    return define("attention", lambda *i: mixed[i] * share[i[:-1]], e=value.shape[-1])
 
 
 @operator

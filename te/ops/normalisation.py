@@ -8,6 +8,7 @@ import numpy as np
 import te
 from te.core.reductions import exact
 from te.ir.expr import Expr
+from te.ir.origins import as_name
 from te.ir.tensor import Tensor
 from te.ops.arguments import (
     Axes,
@@ -92,6 +93,7 @@ def _moments(x: Tensor, axes: Sequence[int], centred: bool = True) -> _Moments:
 
     centre: Any
     centre, shrink = cast(Any, reduced(x, axes, False, "mean", first_pass))
+    centre.name, shrink.name = (as_name(name, centre.name) for name in ("mean", "shrink"))
 
     def variance(i: Index, loops: list[Any]) -> Any:
         at = without(i, axes)

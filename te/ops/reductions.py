@@ -13,7 +13,7 @@ from te.ir.tensor import Tensor
 from te.ops.arguments import Axes, as_float, axes_of, names_dtype, operator
 from te.ops.indexing import Index, Size, compute, is_below, over, product, replaced, without
 from te.ops.reshaping import along, reshaped, scalar_as_line
-from te.ops.shapes import require_broadcastable
+from te.ops.shapes import require_broadcastable, transpose
 
 
 def reduced_shape(x: Tensor, axes: Sequence[int], keepdims: bool) -> tuple[Size, ...]:
@@ -209,6 +209,8 @@ def cumprod(x: Tensor, axis: int | None = None, dtype: Any = None, reverse: bool
 def logcumsumexp(x: Tensor, axis: int | None = None) -> Tensor:
     """log(cumsum(exp(x))) along an axis, without overflow."""
     x, at = along(as_float(x), axis)
+    if 0 < at == x.ndim - 1:  # the step is dear enough to repay transposing, to make lines lanes
+        return transpose(logcumsumexp(transpose(x, [at, *range(at)]), 0), [*range(1, x.ndim), 0])
     # Late terms of a long line would be less than the last digit of a float32 total.
     is_short = is_below(x.shape[at], MAX_FLOAT32_SUM_STEPS + 1)
     working = dtypes.computed_as(x.dtype) if is_short else "float64"
