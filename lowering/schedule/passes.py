@@ -23,7 +23,11 @@ from lowering.schedule.precision.widen_accumulators import widen_accumulators
 from lowering.schedule.stages.absorb_scatters import absorb_scatters
 from lowering.schedule.stages.fix_rounding import fix_rounding
 from lowering.schedule.stages.guard_scatters import guard_scatters
-from lowering.schedule.stages.inline import inline_cheap_stages, outline_long_reductions
+from lowering.schedule.stages.inline import (
+    inline_cheap_stages,
+    outline_common_reductions,
+    outline_long_reductions,
+)
 from lowering.schedule.stages.screen_checks import screen_checks
 from lowering.schedule.stages.share_bodies import share_bodies
 from lowering.schedule.stages.sibling_fusion import fuse_siblings
@@ -71,6 +75,7 @@ def keep_loops(items: Sequence[ScheduleNode], context: Context) -> list[Schedule
 
 STAGE_PASSES = (
     fix_rounding,
+    outline_common_reductions,
     eliminate_common_stages,
     absorb_scatters,
     forward_copies,

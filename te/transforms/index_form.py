@@ -19,6 +19,7 @@ from te.transforms.cse import merge_common_stages
 from te.transforms.heuristics import estimated_size, is_short, is_worth_caching, takes_a_loop
 from te.transforms.inline import definable, inline, usage_of
 from te.transforms.materialise import MAX_INLINED_NODES, MAX_PAIRWISE_READS, outgrows_sources
+from te.transforms.shifts import without_idle_maxima
 from te.transforms.views import is_view
 
 
@@ -64,7 +65,7 @@ def index_form(
         nest = canonicalise_nest(stage)
         return [nest] if nest.writes else []
 
-    result = inline(merged, kept, wanted, tidy)
+    result = without_idle_maxima(inline(merged, kept, wanted, tidy), free)
     return result, inlined.union(same, same.values())
 
 

@@ -10,7 +10,7 @@ That is how `te.ops` spells it. Each contraction is then a matrix product, and s
 The scheduler computes `s` tile by tile, and never stores it whole if it is large.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from te.core import dtypes
@@ -29,7 +29,7 @@ from te.transforms.heuristics import estimated_size, is_short
 from te.transforms.inline import has_reduction
 
 _LINEAR = frozenset(("add", "sub", "neg", "cast", "round_half", "stop_gradient"))
-_SLOPE_FROM_RESULT = frozenset(("exp", "sqrt", "tan", "tanh", "sigmoid"))
+_SLOPE_FROM_RESULT = frozenset(("div", "exp", "sqrt", "tan", "tanh", "sigmoid"))
 
 
 def defining_stages(nest: Nest) -> list[Stage]:
@@ -37,34 +37,39 @@ def defining_stages(nest: Nest) -> list[Stage]:
     return [part for stage in canonicalise_stage(nest) for part in outline_reductions(stage)]
 
 
-def outline_reductions(stage: Stage) -> list[Stage]:
+def outline_reductions(stage: Stage, chosen: Collection[Node] | None = None) -> list[Stage]:
+    """Those that are `chosen`, or by default those whose values a gradient needs."""
     if not isinstance(stage, Nest) or stage.clocks:
         return [stage]
     if not any(node.op == "reduce" and not is_short(node) for node in walk(stage.nodes())):
         return [stage]
-    outliner = _Outliner()
+    outliner = _Outliner(chosen)
     writes = [outliner.write(write) for write in stage.writes]
     return [*outliner.stages, stage.with_writes(writes)] if outliner.stages else [stage]
 
 
 class _Outliner:
-    def __init__(self) -> None:
+    def __init__(self, chosen: Collection[Node] | None) -> None:
         self.stages: list[Stage] = []
+        self._chosen = chosen
         self._loads: dict[tuple[Node, Node], Node] = {}
         self._name = ""
 
     def write(self, write: Write) -> Write:
         self._name, value = write.tensor.name, write.value
-        has_slope = write.combine == "set" and value.op in _SLOPE_FROM_RESULT
-        needed = _needed_by_gradient(value.args[0] if has_slope else value)
+        if write.combine == "set" and value.op in _SLOPE_FROM_RESULT:
+            needed = _needed_by_gradient(value.args[0]).union(walk(value.args[1:]))
+        else:
+            needed = _needed_by_gradient(value)
         return replace(write, value=self._scope(value, write.axes, write.guard, needed))
 
     def _scope(self, root: Node, axes: tuple[Node, ...], guard: Node, needed: set[Node]) -> Node:
         """`root`, reading from stages the `needed` reductions that stand directly in it."""
         guards, done = path_guards([(root, guard)]), dict[Node, Node]()
+        chosen = needed if self._chosen is None else self._chosen
         for node in walk([root]):  # a maximum comes before the sum that subtracts it
             if node.op == "reduce" and node in guards:
-                done[node] = self._reduction(node, axes, guards[node], node in needed)
+                done[node] = self._reduction(node, axes, guards[node], node in chosen)
         return rewrite([root], stop=lambda node: node if node.op == "var" else done.get(node))[0]
 
     def _reduction(self, node: Node, axes: tuple[Node, ...], guard: Node, needed: bool) -> Node:

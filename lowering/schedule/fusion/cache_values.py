@@ -51,6 +51,8 @@ class ValueCache:
     def __init__(self, nests: Sequence[Nest], private: Sequence[Tensor], target: Target) -> None:
         self.tensors: list[Tensor] = []
         self._nests = nests
+        writes = (write for nest in nests for write in nest.writes)
+        self._outer = {v for w in writes for n in w.nodes() for v in n.free if v not in w.axes}
         self._room = max([target.l2_bytes // 4, *(2 * _bytes(tensor) for tensor in private)])
         self._labels: dict[tuple[int, tuple[Node, ...]], Label] = {}
 
@@ -83,8 +85,8 @@ class ValueCache:
 
     def _use(self, node: Node) -> _Use | None:
         """The axes take the order of a read that moves with them all."""
-        free = _within_tile(node)
-        reads = (n for n in walk([node]) if n.op == "load" and _within_tile(n) == free)
+        free = node.free - self._outer
+        reads = (n for n in walk([node]) if n.op == "load" and n.free - self._outer == free)
         read = next(reads, None)
         if read is None:
             return None
@@ -118,10 +120,6 @@ class ValueCache:
 
 def _bytes(tensor: Tensor) -> int:
     return estimated_size(tensor) * dtypes.ITEM_SIZE[tensor.dtype]
-
-
-def _within_tile(node: Node) -> frozenset[Node]:
-    return frozenset(var for var in node.free if var.data.role != "tile")
 
 
 def _box(axis: Node, others: frozenset[Node]) -> tuple[Node, Node] | None:

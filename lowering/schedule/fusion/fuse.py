@@ -19,6 +19,7 @@ from lowering.schedule.fusion.cache_values import ValueCache
 from lowering.schedule.fusion.cost_model import Tiling, best_tiling, overflows_cache, summary
 from lowering.schedule.fusion.group_tiling import TileBody, TiledGroup, lift_scratch
 from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
+from lowering.schedule.fusion.merge_passes import merge_passes
 from lowering.schedule.fusion.rematerialise import join_readers, with_transients
 from lowering.schedule.fusion.units import Unit, outliving, units_of
 from lowering.target import Target
@@ -79,7 +80,7 @@ class _Fuser:
 
     def _in_turn(self, tiling: Tiling, nests: list[Nest], private: Sequence[Tensor]) -> TileBody:
         cache = ValueCache(nests, private, self._target)
-        return TileBody(nest_time_loops(cache.nests()), cache.tensors)
+        return TileBody(nest_time_loops(merge_passes(cache.nests())), cache.tensors)
 
     def _tiled_again(
         self, tiling: Tiling, nests: list[Nest], private: Sequence[Tensor]

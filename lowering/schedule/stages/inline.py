@@ -1,12 +1,14 @@
 """Choose which tensors to store, by recomputation against traffic."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from lowering.schedule.context import Context
 from lowering.schedule.utils.loop_transforms import flat_index
+from lowering.schedule.utils.structural_hash import structural_hash
 from te.core.nodes import Node, rewrite, walk
 from te.core.reductions import Reduction
-from te.index.domains import estimated_points, used_axes
+from te.index.domains import estimated_length, estimated_points, used_axes
 from te.ir.origins import as_name
 from te.ir.stages import Nest, Stage, Write
 from te.transforms.canonicalise import canonicalise_nest, canonicalise_stage
@@ -22,9 +24,11 @@ from te.transforms.materialise import (
     STORE_INSTRUCTIONS,
     materialise,
 )
+from te.transforms.outline import outline_reductions
 from te.transforms.views import is_view
 
 _MAX_WINDOW_STEPS = 9  # of a reduction that may be inlined
+_MIN_HOISTING_STEPS, _HOISTED_SHARE = 64, 0.1
 
 
 def inline_cheap_stages(stages: Sequence[Stage], context: Context) -> list[Stage]:
@@ -38,13 +42,21 @@ def inline_cheap_stages(stages: Sequence[Stage], context: Context) -> list[Stage
         nodes = walk([write.value], lambda node: node.op != "var")
         if write.tensor in kept or len(nodes) > MAX_INLINED_NODES or any(map(_is_long, nodes)):
             return False
-        times = evaluations([write.value], ())
-        cost = sum(instructions(node) * count for node, count in times.items())
+        cost = _instructions_per_element(write)
         if _is_pairwise(write) and reads <= MAX_PAIRWISE_READS * size:
             return True
         return reads * (cost - 1) <= size * (cost + STORE_INSTRUCTIONS)
 
     return inline(stages, results, is_cheaper_inline, _canonicalise_without_pairs)
+
+
+def _instructions_per_element(write: Write) -> float:
+    """What stays the same along a whole row is mostly hoisted out of its readers' loops too."""
+    last = [axis for axis in write.axes[-1:] if estimated_length(axis) >= _MIN_HOISTING_STEPS]
+    return sum(
+        instructions(node) * count * (1 if node.free.issuperset(last) else _HOISTED_SHARE)
+        for node, count in evaluations([write.value], ()).items()
+    )
 
 
 def _is_pairwise(write: Write) -> bool:
@@ -74,6 +86,21 @@ def _is_plain(value: Node) -> bool:
 
 def _is_long(node: Node) -> bool:
     return node.op == "reduce" and estimated_points(Reduction.of(node).axes) > _MAX_WINDOW_STEPS
+
+
+def outline_common_reductions(stages: Sequence[Stage], context: Context) -> list[Stage]:
+    """A sum that several stages spell alike gets a stage in each, which are then merged."""
+    found = [
+        {node for node in walk(stage.nodes()) if node.op == "reduce" and _is_long(node)}
+        for stage in stages
+    ]
+    counts = Counter(key for nodes in found for key in set(map(structural_hash, nodes)))
+    result: list[Stage] = []
+    for stage, nodes in zip(stages, found, strict=True):
+        whole = {write.value for write in stage.writes} if isinstance(stage, Nest) else nodes
+        common = {node for node in nodes - whole if counts[structural_hash(node)] > 1}
+        result += outline_reductions(stage, common) if common else [stage]
+    return result
 
 
 def outline_long_reductions(stages: Sequence[Stage], context: Context) -> list[Stage]:
