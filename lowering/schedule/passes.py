@@ -23,10 +23,11 @@ from lowering.schedule.precision.widen_accumulators import widen_accumulators
 from lowering.schedule.stages.absorb_scatters import absorb_scatters
 from lowering.schedule.stages.fix_rounding import fix_rounding
 from lowering.schedule.stages.guard_scatters import guard_scatters
-from lowering.schedule.stages.inline import (
-    inline_cheap_stages,
+from lowering.schedule.stages.inline import inline_cheap_stages
+from lowering.schedule.stages.outline import (
     outline_common_reductions,
     outline_long_reductions,
+    outline_operands,
 )
 from lowering.schedule.stages.screen_checks import screen_checks
 from lowering.schedule.stages.share_bodies import share_bodies
@@ -81,6 +82,7 @@ STAGE_PASSES = (
     forward_copies,
     inline_cheap_stages,
     outline_long_reductions,
+    outline_operands,
     skip_masked_points,
     screen_checks,
     share_bodies,

@@ -12,7 +12,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lowering.schedule.utils.structural_hash import structural_hash
 from lowering.schedule.utils.trip_counts import max_steps
 from lowering.target import Target
 from te.core import dtypes
@@ -20,6 +19,7 @@ from te.core.nodes import (
     ZERO,
     Label,
     Node,
+    analyse,
     const,
     load,
     make,
@@ -59,10 +59,10 @@ class ValueCache:
     def nests(self) -> list[Nest]:
         nests = self._nests
         expensive = (filter(is_worth_caching, walk(nest.nodes(), _is_open)) for nest in nests)
-        hashes = Counter(key for nodes in expensive for key in set(map(structural_hash, nodes)))
+        hashes = Counter(key for nodes in expensive for key in set(map(_outline, nodes)))
 
         def is_common(node: Node) -> bool:
-            return is_worth_caching(node) and hashes[structural_hash(node)] > 1
+            return is_worth_caching(node) and hashes[_outline(node)] > 1
 
         uses = [{n: u for n in _found(nest, is_common) if (u := self._use(n))} for nest in nests]
         users = Counter(value for own in uses for value in {use.value for use in own.values()})
@@ -116,6 +116,17 @@ class ValueCache:
         self._room -= _bytes(tensor)
         self.tensors.append(tensor)
         return Nest((Write(tensor, axes, axes, value),))
+
+
+def _outline(root: Node) -> int:
+    """Equal for copies of a value, whatever their indices and the bounds of those."""
+
+    def rule(node: Node) -> int:
+        if node.op == "load" or not dtypes.is_float(node.dtype):
+            return node.data.serial if node.op == "load" else 0
+        return hash((node.op, *(arg.cache["outline"] for arg in node.args)))
+
+    return int(analyse(root, "outline", rule))
 
 
 def _bytes(tensor: Tensor) -> int:

@@ -15,7 +15,7 @@ from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
 from lowering.target import Target
 from te.core import dtypes
 from te.core.nodes import Label, Node, reads_data, walk
-from te.index.domains import estimated, estimated_points
+from te.index.domains import estimated, estimated_length, estimated_points
 from te.index.polynomial import Poly
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import estimated_size, joint_evaluations, work
@@ -37,6 +37,7 @@ _SCATTER_TARGET_FRACTION = 1 / 8  # a scatter's target of unknown size is taken 
 _WIDENING_CYCLES_PER_ELEMENT = 0.5  # to add an element of a tile into a float64 total
 _SCATTER_START_CYCLES = 2000  # for the first rows of a scatter, which no prefetch has foreseen
 _COST_RATIO_PER_DOUBLING = 0.05  # of a large tile, as there may be few rows
+_MIN_SLANTED_STEPS = 32  # of a side of a triangle or band, as opposed to a padded window
 _MAX_COPIES = 8  # of a tensor whose size is unknown
 _INNER_THREADS_COST_RATIO = 1.15  # where threads share the tiles of one batch, not the batches
 
@@ -59,12 +60,17 @@ class Summary(NamedTuple):
     touched: dict[Tensor, float]  # elements, with repeats
     symbolic: bool
     peers: float | None
+    slanted: bool  # whether the length of a long loop moves with the axis
 
 
 def _movers(index: tuple[Node, ...]) -> set[Label]:
     """The variables that take an index further. A remainder only comes round again."""
     atoms = (atom for at in index for atom in Poly.of(at).atoms() if atom.op != "mod")
     return {label for atom in atoms for label in mentions(atom)}
+
+
+def _is_long_side(axis: Node) -> bool:
+    return estimated_length(axis) >= _MIN_SLANTED_STEPS
 
 
 def summary(cut: TiledAxis) -> Summary:
@@ -85,8 +91,9 @@ def summary(cut: TiledAxis) -> Summary:
         )
         room = math.inf if all(moves[cut.axis]) else max(estimated_points(peers), 1)
         tiled = room if reused > 1 else None
+        slanted = any(a is not cut.axis and cut.axis in a.free and _is_long_side(a) for a in loops)
         _summaries[cut] = Summary(
-            work(nest.writes, times), estimated_points(times), touched, symbolic, tiled
+            work(nest.writes, times), estimated_points(times), touched, symbolic, tiled, slanted
         )
     return _summaries[cut]
 
@@ -140,6 +147,7 @@ class _Model:
     def __init__(self, group: FusionGroup, inner: Collection[Tensor], target: Target) -> None:
         self._inner, self._target = inner, target
         self._written = group.owned
+        self._is_slanted = any(summary(cut).slanted for cut in group.cuts)
         self._parts = [summary(cut) for cut in group.cuts]
         total = max(sum(part.work for part in self._parts), 1)
         least = _MIN_ASSUMED_FRACTION if group.extent.op == "const" else 1
@@ -183,6 +191,7 @@ class _Model:
             for part in self._parts
         )  # a register tile leaves one instruction in three
         idle = lanes * math.ceil(size / lanes) / size if self._across else 1
+        issued *= 1 + self._is_slanted * size / self.rows  # the box around a triangle
         calls = tiles * sum(_STAGE_ENTRY_CYCLES * part.steps for part in self._parts)
         return issued * self.scale * idle / (2 * lanes) + calls
 

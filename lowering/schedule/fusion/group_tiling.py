@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lowering.ir.schedule_tree import Loop, ScheduleNode, map_nests
+from lowering.ir.schedule_tree import Loop, ScheduleNode, map_nests, stages_in
 from lowering.schedule.fusion.cost_model import Tiling
 from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
 from lowering.schedule.utils.loop_transforms import in_tile
@@ -189,7 +189,8 @@ class TiledGroup:
             body = [Nest((zero,)), *body, Nest((flush,))]
         if self._copies:
             body = [*map(self._start_copy, self._copies), Loop(self._loops[1], tuple(body))]
-        scratch = (*self._private, *self._subtotals.values(), *more)
+        used = {tensor for stage in stages_in(body) for tensor in stage.outputs}
+        scratch = (*(t for t in self._private if t in used), *self._subtotals.values(), *more)
         loop = Loop(self._loops[0], tuple(body), False, parallel, scratch)
         after = [item for t in self._copies for item in alone(self._combined(t))]
         return [*before, loop, *after]

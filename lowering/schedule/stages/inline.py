@@ -1,15 +1,12 @@
 """Choose which tensors to store, by recomputation against traffic."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from lowering.schedule.context import Context
 from lowering.schedule.utils.loop_transforms import flat_index
-from lowering.schedule.utils.structural_hash import structural_hash
-from te.core.nodes import Node, rewrite, walk
+from te.core.nodes import Node, walk
 from te.core.reductions import Reduction
-from te.index.domains import estimated_length, estimated_points, used_axes
-from te.ir.origins import as_name
+from te.index.domains import estimated_length, estimated_points
 from te.ir.stages import Nest, Stage, Write
 from te.transforms.canonicalise import canonicalise_nest, canonicalise_stage
 from te.transforms.heuristics import estimated_size, evaluations, instructions
@@ -18,13 +15,10 @@ from te.transforms.materialise import (
     MAX_INLINED_NODES,
     MAX_PAIRWISE_READS,
     MAX_READS_OF_COSTLY_VIEW,
-    MIN_OUTLINED_REDUCTION_STEPS,
     MIN_PAIRWISE_ELEMENTS,
     MIN_PAIRWISE_RATIO,
     STORE_INSTRUCTIONS,
-    materialise,
 )
-from te.transforms.outline import outline_reductions
 from te.transforms.views import is_view
 
 _MAX_WINDOW_STEPS = 9  # of a reduction that may be inlined
@@ -86,51 +80,3 @@ def _is_plain(value: Node) -> bool:
 
 def _is_long(node: Node) -> bool:
     return node.op == "reduce" and estimated_points(Reduction.of(node).axes) > _MAX_WINDOW_STEPS
-
-
-def outline_common_reductions(stages: Sequence[Stage], context: Context) -> list[Stage]:
-    """A sum that several stages spell alike gets a stage in each, which are then merged."""
-    found = [
-        {node for node in walk(stage.nodes()) if node.op == "reduce" and _is_long(node)}
-        for stage in stages
-    ]
-    counts = Counter(key for nodes in found for key in set(map(structural_hash, nodes)))
-    result: list[Stage] = []
-    for stage, nodes in zip(stages, found, strict=True):
-        whole = {write.value for write in stage.writes} if isinstance(stage, Nest) else nodes
-        common = {node for node in nodes - whole if counts[structural_hash(node)] > 1}
-        result += outline_reductions(stage, common) if common else [stage]
-    return result
-
-
-def outline_long_reductions(stages: Sequence[Stage], context: Context) -> list[Stage]:
-    """`m = sum(x[k] for k) / n` becomes two stages, so that the sum can be cut into parts."""
-    result: list[Stage] = []
-    for stage in stages:
-        if isinstance(stage, Nest) and len(stage.writes) == 1 and not stage.clocks:
-            stage = _lift(stage, result)
-        result.append(stage)
-    return result
-
-
-def _lift(nest: Nest, lifted: list[Stage]) -> Nest:
-    (write,) = nest.writes
-
-    def stop(node: Node) -> Node | None:
-        if node.op == "reduce" and node is not write.value:
-            parts = Reduction.of(node)
-            long = estimated_points(parts.axes) >= MIN_OUTLINED_REDUCTION_STEPS
-            name = as_name(f"{write.tensor.name}_{parts.fold.kind}", write.tensor.name)
-            axes = used_axes(write.axes, [node])
-            if (
-                long
-                and parts.fold.combiner is None
-                and (kept := materialise([node], [name], axes, ()))
-            ):
-                lifted.append(kept[0])
-                return kept[1][0]
-        return node if node.op in ("reduce", "select", "var") else None
-
-    if write.combine != "set":
-        return nest
-    return nest.with_writes([write.map(lambda nodes: rewrite(nodes, stop=stop))])
