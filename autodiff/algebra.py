@@ -103,6 +103,10 @@ def _factored(axes: tuple[Node, ...], guard: Node, value: Node) -> Node:
             return apply("mulz", summed(adjoint), factor)
         if is_fixed(adjoint) and not ragged:
             return apply("mulz", adjoint, summed(factor))
+        tied = guard.free.union(factor.free, *(axis.free - {axis} for axis in axes))
+        if private := tuple(axis for axis in axes if axis not in tied):
+            inside = apply("mulz", _sum(Reduction(SUM, private, (adjoint,))), factor)
+            return _sum(Reduction(SUM, tuple(a for a in axes if a in tied), (inside,), guard))
     if value.op == "div" and is_fixed(value.args[1]) and not is_fixed(value):
         inverse = apply("div", const(1, value.dtype), value.args[1])
         return product(summed(value.args[0]), inverse, strong)

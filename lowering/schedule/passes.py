@@ -23,6 +23,7 @@ from lowering.schedule.precision.widen_accumulators import widen_accumulators
 from lowering.schedule.stages.absorb_scatters import absorb_scatters
 from lowering.schedule.stages.fix_rounding import fix_rounding
 from lowering.schedule.stages.guard_scatters import guard_scatters
+from lowering.schedule.stages.hoist_sums import hoist_from_triangles
 from lowering.schedule.stages.inline import inline_cheap_stages
 from lowering.schedule.stages.outline import (
     outline_common_reductions,
@@ -81,6 +82,7 @@ STAGE_PASSES = (
     absorb_scatters,
     forward_copies,
     inline_cheap_stages,
+    hoist_from_triangles,
     outline_long_reductions,
     outline_operands,
     skip_masked_points,

@@ -111,7 +111,7 @@ class _Fuser:
     def _within_steps(
         self, body: Sequence[ScheduleNode], users: Counter[Tensor]
     ) -> list[ScheduleNode]:
-        """The nests of a step are a program of their own. `users` counts those of the whole loop."""
+        """The nests of a step are a program of their own. `users` are counted in the loop."""
         items: list[ScheduleNode] = []
         for are_nests, group in itertools.groupby(
             body, lambda x: isinstance(x, Nest) and is_schedulable(x)

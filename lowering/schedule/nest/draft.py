@@ -15,8 +15,8 @@ from lowering.schedule.nest.unswitch import unswitch_guards
 from lowering.schedule.nest.vectorise import Vectoriser
 from lowering.schedule.precision.blocked_sums import block_long_sums
 from lowering.schedule.search.features import NestFeatures
-from lowering.schedule.search.plan import NestPlan, Pattern
-from lowering.schedule.search.search import best_plan
+from lowering.schedule.search.plan import Pattern
+from lowering.schedule.search.search import Search
 from lowering.schedule.utils.loop_transforms import (
     collapse_loops,
     drop_unit_loops,
@@ -77,7 +77,7 @@ class Planned(NamedTuple):
 class Draft:
     """`depth_of` says how many of the `outer` loops stay around a copy. Without it, none is made.
 
-    There is no plan for a nest too small to gain by one. `cycles` are those of all its runs.
+    There is no plan for a nest too small to gain by one. `total_cycles` is as for a `Search`.
     """
 
     def __init__(
@@ -85,6 +85,7 @@ class Draft:
         nest: Nest,
         outer: Sequence[Node],
         depth_of: Callable[[Window], int] | None,
+        total_cycles: float,
         target: Target,
     ) -> None:
         for step in BEFORE_SEARCH:
@@ -93,9 +94,9 @@ class Draft:
         features = NestFeatures(nest)
         self._points = max(map(features.points, features.paths))
         size = sum(features.arithmetic.values()) + len(features.accesses)
-        self.cycles = size * self._points * self._runs()
-        self._plan: NestPlan | None = None
-        is_small = self.cycles < target.min_vector_instructions and all(features.fixed)
+        self._instructions = size * self._points * self._runs()
+        self._search: Search | None = None
+        is_small = self._instructions < target.min_vector_instructions and all(features.fixed)
         if is_small or not features.axes:
             return
         self._windows = _windows(features, outer) if depth_of else {}
@@ -105,17 +106,19 @@ class Draft:
             p: window.elements * max(lanes / window.run, 1) / self._runs(self._depths[p])
             for p, window in self._windows.items()
         }
-        self._plan, cycles = best_plan(features, packing, self._runs(), target)
-        self.cycles = cycles * self._runs()
+        self._search = Search(features, packing, self._runs(), total_cycles, target)
+
+    def rough_cycles(self) -> float:
+        return self._search.rough_cycles() if self._search else self._instructions
 
     def _runs(self, depth: int = 0) -> int:
         return math.prod(map(typical_steps, self._outer[depth:]))
 
     @cached_property
     def planned(self) -> Planned | None:
-        plan, target, depths = self._plan, self._target, self._depths if self._plan else {}
-        if plan is None:
+        if self._search is None:
             return None
+        plan, target, depths = self._search.best_plan(), self._target, self._depths
         packed = {pattern: Packed(self._windows[pattern], plan) for pattern in plan.packed}
         private = {
             p: Private(window)

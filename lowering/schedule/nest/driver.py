@@ -16,13 +16,15 @@ from lowering.schedule.nest.layouts import with_rows_innermost
 from lowering.schedule.nest.pack import Window
 from lowering.schedule.nest.split_reductions import split_reduction
 from lowering.schedule.precision.blocked_sums import block_long_sums
+from lowering.schedule.utils.trip_counts import typical_steps
 from lowering.target import Target
 from te.core.nodes import walk
 from te.ir.stages import Nest
 from te.ir.tensor import Tensor
+from te.transforms.heuristics import work
 
 _MAX_VECTOR_BODY_NODES = 3000  # more would take minutes to compile
-_LAYOUT_GAIN_RATIO = 0.9
+_LAYOUT_GAIN_RATIO = 0.97
 
 
 def unscheduled(nest: Nest) -> ScheduledNest:
@@ -83,10 +85,18 @@ def schedule_nests(items: Sequence[ScheduleNode], context: Context) -> list[Sche
     return result
 
 
+def _instructions(item: ScheduleNode) -> float:
+    """On scalars. About as many run in a cycle as a vector has bytes, at the very best."""
+    if isinstance(item, Loop):
+        return typical_steps(item.axis) * sum(map(_instructions, item.body))
+    return work(item.writes) if isinstance(item, Nest) and is_schedulable(item) else 0
+
+
 class _NestScheduler:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._levels: list[_Level] = []
+        self._total_cycles = 0.0  # of the outermost loop
         self._known: dict[object, tuple[Structure, Draft]] = {}
 
     def schedule_nests(
@@ -107,6 +117,8 @@ class _NestScheduler:
         return [*self.schedule_nests(before, pack=False), *self._loop(loop, True)]
 
     def _loop(self, loop: Loop, pack: bool) -> list[ScheduleNode]:
+        if not self._levels:
+            self._total_cycles = _instructions(loop) / self._target.vector_bytes
         other = with_rows_innermost(loop, self._target.vector_bytes // 4) if pack else None
         if other and self._cycles(other) < _LAYOUT_GAIN_RATIO * self._cycles(loop):
             loop = other
@@ -115,7 +127,9 @@ class _NestScheduler:
         body = self.schedule_nests(loop.body, pack)
         self._levels.pop()
         loop = replace(loop, body=tuple(body), scratch=(*loop.scratch, *level.scratch))
-        return self._between(level.copies, loop)
+        items = self._between(level.copies, loop)
+        self._total_cycles *= bool(self._levels)
+        return items
 
     def _between(self, copies: _Copies, item: ScheduleNode) -> list[ScheduleNode]:
         return [*self._copies(copies.before), item, *self._copies(copies.after)]
@@ -138,7 +152,9 @@ class _NestScheduler:
         structure = Structure((outer, nest))
         key = (structure.key, pack, *(level.users(structure.tensors) for level in self._levels))
         if key not in self._known:
-            draft = Draft(nest, outer, self._depth if pack else None, self._target)
+            draft = Draft(
+                nest, outer, self._depth if pack else None, self._total_cycles, self._target
+            )
             self._known[key] = structure, draft
         first, draft = self._known[key]
         is_same = list(first.operands) == list(structure.operands)
@@ -154,7 +170,7 @@ class _NestScheduler:
             return 0
         if blocked := split_reduction(item, self._target):
             return self._cycles(blocked[1])
-        return found[0].cycles if (found := self._draft(item, True)) else 0
+        return found[0].rough_cycles() if (found := self._draft(item, True)) else 0
 
     def _nest(self, written: Nest, pack: bool) -> list[ScheduleNode]:
         draft, renaming = self._draft(written, pack) or (None, None)

@@ -17,12 +17,14 @@ from lowering.ir.variables import nesting
 from lowering.schedule.search.plan import NestPlan
 from lowering.schedule.utils.peeling import (
     MAX_BOXED_WINDOW_STEPS,
+    MIN_CORE_STEPS,
     Piece,
     interior_and_borders,
     loosened,
     masked_piece,
     usual_outcomes,
     whole_and_rest,
+    with_cores,
 )
 from lowering.schedule.utils.reduction_forms import added_up, reducing, split_guard, trailing_axes
 from te.core.nodes import FALSE, TRUE, Label, Node, rewrite, variable
@@ -104,14 +106,17 @@ class Vectoriser:
         usual: Mapping[Node, Node] = {},
     ) -> list[Domain]:
         axis = next(axis for axis in domain.axes if axis.data is label)
-        boxed, copies = loosened(domain, axis, MAX_BOXED_WINDOW_STEPS), []
+        widest = MAX_BOXED_WINDOW_STEPS
+        if label not in self._plan.interiors:
+            widest = min(widest, MIN_CORE_STEPS + self._plan.unroll.get(label, 1) * lanes)
+        boxed, copies = loosened(domain, axis, widest), []
         is_usual = conjoin(test if usual[test] is TRUE else apply("not", test) for test in usual)
         for number, piece in enumerate(self._pieces_of(axis, lanes, masked, simplify(is_usual))):
             place = variable("place", 0, piece.copies * lanes)
             source = boxed if piece.copies * lanes > 1 else domain
             inner = _assuming(source, usual) if usual and number == 0 else source
             tile = inner.replace(axis, normal(piece.start + place), [piece.axis, place])
-            tile = loosened(tile, place) if source is boxed else tile
+            tile = loosened(with_cores(tile, place), place) if source is boxed else tile
             for copy_number in range(piece.copies):
                 offset = Poly.of(self._lane if lanes > 1 else 0) + copy_number * lanes
                 copy = tile.replace(place, normal(offset))

@@ -19,7 +19,7 @@ from te.core import dtypes
 from te.core.nodes import Label, Node, reads_data, walk
 from te.core.primitives import apply, instructions_of
 from te.core.reductions import Reduction
-from te.index.domains import estimated, has_data_bounds, hull, length
+from te.index.domains import estimated, estimated_length, has_data_bounds, hull, length
 from te.index.polynomial import Poly
 from te.ir.stages import Nest, Write
 from te.ir.tensor import Tensor
@@ -124,7 +124,18 @@ class NestFeatures:
             for loop, axis in enumerate(nest.shared_loops)
             if self._is_tested(loop) and (interior := interior_of(nest, axis))
         }
+        self.clipped_sums = {  # lone loops of totals, which a tile may share a core of
+            frozenset((outer, inner)): (outer, inner)
+            for outer, scope, inner in self.clipping
+            if self.scopes[scope].loops == (inner,) and inner not in self.sequential
+            if any(total.scope == scope for total in self.totals)
+        }
         self.steps = [typical_steps(axis) for axis in self.axes]
+        self.triangles = {  # an inner loop, and the outer one that keeps it to part of its steps
+            inner: (outer, typical)
+            for outer, _, inner in self.clipping
+            if 0 < (typical := estimated_length(self.axes[inner])) < 0.75 * self.steps[inner]
+        }
         self.fixed = [isinstance(length(axis), int) for axis in self.axes]
 
     def _is_tested(self, loop: int) -> bool:

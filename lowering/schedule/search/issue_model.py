@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lowering.schedule.search.cache_model import Tiles, waiting
 from lowering.schedule.search.features import AccessFeatures, Loops, NestFeatures
 from lowering.schedule.search.plan import MIN_UNGUARDED_STEPS, Pattern
+from lowering.schedule.utils.peeling import has_core
 from lowering.statements.records import MAX_FIELDS
 from lowering.target import LINE_BYTES, Target
 
@@ -57,11 +58,20 @@ class _Body:
 
 
 class Model:
-    """`packing` has, for each pattern that can be packed, the elements copied in one run."""
+    """`packing` has, for each pattern that can be packed, the elements copied in one run.
+
+    `code_cycles` are those that an instruction of code must save in a run, to be worth compiling.
+    """
 
     def __init__(
-        self, features: NestFeatures, lanes: int, packing: Mapping[Pattern, float], target: Target
+        self,
+        features: NestFeatures,
+        lanes: int,
+        packing: Mapping[Pattern, float],
+        target: Target,
+        code_cycles: float,
     ) -> None:
+        self.code_cycles = code_cycles
         self.features, self.lanes, self.packing, self.target = features, lanes, packing, target
         self.around = functools.cache(self._around)
         self._issues = functools.cache(lambda candidate: _Issue(self, candidate))
@@ -78,6 +88,10 @@ class Model:
 
     def issue(self, candidate: Candidate) -> float:
         return self._issues(candidate).cycles
+
+    def untiled_cycles(self, candidate: Candidate) -> float:
+        """Less the waits for totals, which any tile would hide."""
+        return self.cycles(candidate) - self._issues(candidate).stalls
 
     def widths(self, candidate: Candidate) -> list[int]:
         lanes, vector = self.lanes, candidate.vector
@@ -113,11 +127,17 @@ class _Issue:
         self._bodies: dict[tuple[int, ...], _Body] = {}
         self._code = 0.0
         self._pieces = 1.0
+        self.stalls = 0.0
         # For each loop: its vectors or elements, its tiles, and the share that test indices.
         self._steps, self.trips, self._testing = list[int](), list[int](), list[float]()
-        for loop, width in enumerate(model.widths(candidate)):
+        self._widths = model.widths(candidate)
+        for loop, width in enumerate(self._widths):
             unroll, interior = candidate.unroll[loop], self._features.interiors.get(loop)
-            steps = -(-self._features.steps[loop] * unroll // width)
+            steps = self._features.steps[loop]
+            if loop in self._features.triangles:
+                outer, typical = self._features.triangles[loop]
+                steps = min(steps, typical + self._widths[outer] // 2)
+            steps = -(-steps * unroll // width)
             inside = interior.tiles(width) if interior and loop in candidate.peeled else 0
             whole = inside or steps // unroll
             rest = steps - whole * unroll
@@ -149,7 +169,12 @@ class _Issue:
     def _tests(self, free: Loops) -> float:
         """The share of a test on these loops that is left to do at run time."""
         moving = any(self.trips[loop] > 1 for loop in free)
-        return min((self._testing[loop] for loop in free), default=0) * moving
+        share = min((self._testing[loop] for loop in free), default=0) * moving
+        if free in self._features.clipped_sums:
+            outer, inner = self._features.clipped_sums[free]
+            steps, width = self._features.steps[inner], self._widths[outer]
+            share *= width / steps if has_core(steps, width) else 1
+        return share
 
     def _count_arithmetic(self) -> None:
         vector, unroll = self._candidate.vector, self._candidate.unroll
@@ -279,6 +304,8 @@ class _Issue:
                 else _ADD_LATENCY_CYCLES
             )
             latency = (_SPILLED_LATENCY_CYCLES if spills else busy) * runs * (body.totals > 0)
+            self.stalls += max(latency - max(ports), 0)
             cycles += max(*ports, latency) + _EXPOSED_ISSUE_FRACTION * issued
             cycles += _LOOP_ENTRY_CYCLES * runs / self.trips[loops[-1]] if loops else 0
-        return cycles * (1 + self._code * self._pieces / _COST_DOUBLING_INSTRUCTIONS)
+        price = cycles / _COST_DOUBLING_INSTRUCTIONS + self._model.code_cycles
+        return cycles + self._code * self._pieces * price

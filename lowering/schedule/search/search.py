@@ -7,7 +7,7 @@ one step at a time, by moving a loop, packing a tensor or resizing the tile, wit
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 
 from lowering.schedule.search.features import Loops, NestFeatures
 from lowering.schedule.search.issue_model import Candidate, Model
@@ -27,7 +27,9 @@ _MIN_READS_FOR_PACKING = 48
 _MAX_TOGGLED_TENSORS = 24  # more are packed all or none: weighing each takes quadratic time
 _GAIN_RATIO = 0.98  # a change must bring the cost below this, so that ties keep the simpler plan
 _CLEAR_GAIN_RATIO = 0.94
-_MIN_SEARCHED_CYCLES = 30_000  # cycles, below which the first reasonable plan will do
+_MIN_SEARCHED_CYCLES = 30_000  # below which the first reasonable plan will do
+_MIN_SEARCHED_FRACTION = 0.02  # the same, of the loop that the nest is in
+_FRACTION_PER_INSTRUCTION = 5e-6  # of that loop's time, which an instruction of code must save
 
 
 def lanes_for(features: NestFeatures, target: Target) -> int:
@@ -41,12 +43,25 @@ def lanes_for(features: NestFeatures, target: Target) -> int:
     return target.vector_bytes // (8 if weights[8] > 3 * weights[4] else 4)
 
 
-class _Search:
+class Search:
+    """The nest has `runs`, within a loop that takes about `total_cycles` with all its nests.
+
+    `packing` is as for the model.
+    """
+
     def __init__(
-        self, features: NestFeatures, packing: Mapping[Pattern, float], target: Target
+        self,
+        features: NestFeatures,
+        packing: Mapping[Pattern, float],
+        runs: float,
+        total_cycles: float,
+        target: Target,
     ) -> None:
-        self._features, self._packing = features, packing
-        self.model = Model(features, lanes_for(features, target), packing, target)
+        self._features, self._packing, self._runs = features, packing, runs
+        is_thrifty = target.min_vector_instructions > 0
+        code_cycles = total_cycles * _FRACTION_PER_INSTRUCTION / runs * is_thrifty
+        self._least = max(_MIN_SEARCHED_CYCLES, total_cycles * _MIN_SEARCHED_FRACTION) * is_thrifty
+        self.model = Model(features, lanes_for(features, target), packing, target, code_cycles)
         self._trunk = features.scopes[0].loops
         self._deepest = max(range(len(features.scopes)), key=features.weight)
 
@@ -208,14 +223,18 @@ class _Search:
             candidate = better
         return candidate
 
-    def best(self, runs: float) -> Candidate:
-        model = self.model
-        starts = sorted(map(self._start, self._vector_candidates()), key=model.issue)
+    @cached_property
+    def _starts(self) -> list[Candidate]:
+        return sorted(map(self._start, self._vector_candidates()), key=self.model.issue)
+
+    def rough_cycles(self) -> float:
+        """Those of all its runs, before any tile is chosen."""
+        return min(map(self.model.untiled_cycles, self._starts)) * self._runs
+
+    def _best(self) -> Candidate:
+        model, starts = self.model, self._starts
         plain = min(starts, key=model.cycles)
-        if (
-            model.cycles(plain) * runs < _MIN_SEARCHED_CYCLES
-            and model.target.min_vector_instructions
-        ):
+        if model.cycles(plain) * self._runs < self._least:
             return plain
         tiled = []
         for start in dict.fromkeys([plain, *starts[:_STARTING_PLANS]]):
@@ -245,24 +264,18 @@ class _Search:
             else candidate
         )
 
-
-def best_plan(
-    features: NestFeatures, packing: Mapping[Pattern, float], runs: float, target: Target
-) -> tuple[NestPlan, float]:
-    """With the cycles of one of the `runs`. `packing` is as for the model."""
-    search = _Search(features, packing, target)
-    candidate = search.best(runs)
-    labels, widths = [axis.data for axis in features.axes], search.model.widths(candidate)
-    plan = NestPlan(
-        tuple(labels[loop] for loop in candidate.order),
-        search.model.lanes,
-        frozenset(labels[loop] for loop in candidate.vector),
-        {label: n for label, n in zip(labels, candidate.unroll, strict=True) if n > 1},
-        tuple(pattern for pattern in packing if pattern in candidate.packed),
-        {
-            labels[k]: features.interiors[k]
-            for k in candidate.peeled
-            if features.interiors[k].tiles(widths[k])
-        },
-    )
-    return plan, search.model.cycles(candidate)
+    def best_plan(self) -> NestPlan:
+        features, candidate = self._features, self._best()
+        labels, widths = [axis.data for axis in features.axes], self.model.widths(candidate)
+        return NestPlan(
+            tuple(labels[loop] for loop in candidate.order),
+            self.model.lanes,
+            frozenset(labels[loop] for loop in candidate.vector),
+            {label: n for label, n in zip(labels, candidate.unroll, strict=True) if n > 1},
+            tuple(pattern for pattern in self._packing if pattern in candidate.packed),
+            {
+                labels[k]: features.interiors[k]
+                for k in candidate.peeled
+                if features.interiors[k].tiles(widths[k])
+            },
+        )

@@ -6,10 +6,12 @@ So do whole rows that are on the border of an outer loop.
 """
 
 from collections.abc import Collection, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from lowering.ir.loops import tile_variable
 from lowering.ir.variables import nesting
+from lowering.schedule.utils.trip_counts import typical_steps
 from te.core.nodes import (
     ONE,
     TRUE,
@@ -23,7 +25,7 @@ from te.core.nodes import (
     with_args,
 )
 from te.core.primitives import apply, conjoin
-from te.core.reductions import Reduction
+from te.core.reductions import Reduction, combine
 from te.index.domains import Domain, estimated, extreme, hull, length
 from te.index.polynomial import Poly
 from te.index.prover import inequality, proves
@@ -41,6 +43,7 @@ from te.index.simplify import (
 )
 from te.ir.stages import Nest
 
+MIN_CORE_STEPS = 16
 _MAX_BORDER_STEPS, _MIN_USUAL_STEPS = 4, 15
 MAX_BOXED_WINDOW_STEPS = 64  # steps of an inner loop, up to which it simply runs over its whole box
 
@@ -173,3 +176,43 @@ def loosened(domain: Domain, outer: Node, widest: int | None = None) -> Domain:
 
     guard, *values = rewrite([domain.guard, *domain.values], rule, stop)
     return loosen(Domain(domain.axes, guard, tuple(values)))
+
+
+def has_core(steps: int, width: int) -> bool:
+    """Whether the copies of a tile share enough of a clipped loop to run that part untested."""
+    return steps > 2 * width + MIN_CORE_STEPS
+
+
+def with_cores(domain: Domain, place: Node) -> Domain:
+    """Cut from each reduction that `place` clips the steps that all places have.
+
+    sum(f(j) for j < 8*i + place)      becomes      sum(f(j) for j < 8*i) + sum(f(j) for the rest)
+    """
+
+    def rule(old: Node, args: tuple[Node, ...]) -> Node:
+        node = with_args(old, args)
+        if node.op != "reduce" or node.data.ordered or node.data.combiner:
+            return node
+        parts = Reduction.of(node)
+        (axis, *others), (lo, hi) = parts.axes, parts.axes[0].args
+        first, end = extreme(lo, {place}, upper=True), extreme(hi, {place}, upper=False)
+        if others or place not in axis.free or first is None or end is None:
+            return node
+        if not has_core(typical_steps(axis), typical_steps(place)):
+            return node
+        late = maximum(first, end)
+        ranges = [(first, end), *[(lo, minimum(first, hi))] * (first is not lo)]
+        ranges += [(late, hi)] * (end is not hi)
+        totals = []
+        for var in (rebound(axis, *bounds) for bounds in ranges):
+            axes, guard, values = Domain((axis,), parts.guard, parts.values).replace(
+                axis, var, [var]
+            )
+            totals.append(Reduction(parts.fold, axes, values, guard).node())
+        return reduce(partial(combine, parts.fold.kind), totals)
+
+    def stop(node: Node) -> Node | None:
+        return None if nesting(node) and place in node.free else node
+
+    guard, *values = rewrite([domain.guard, *domain.values], rule, stop)
+    return Domain(domain.axes, guard, tuple(values))

@@ -13,22 +13,34 @@ from te.core.nodes import ONE, TRUE, Node, reads_data
 from te.core.primitives import apply, conjoin, conjuncts
 from te.core.reductions import SUM, Fold, Reduction, accumulate, identity, reduce_over
 from te.ir.stages import Nest, Stage, Write, assign
+from te.transforms.heuristics import is_expensive
 
 
 def accumulating(nest: Nest) -> tuple[Nest, Nest] | None:
     """The fill and the accumulating write, for a nest that sets each element to a reduction."""
     (write, *others) = nest.writes
-    if others or write.combine != "set" or write.value.op != "reduce":
+    value, condition = write.value, TRUE
+    if _is_masked_reduction(value):
+        condition, value, _ = value.args
+    if others or write.combine != "set" or value.op != "reduce":
         return None
-    parts = Reduction.of(write.value)
+    parts = Reduction.of(value)
     if parts.fold.combiner or parts.fold.ordered or write.guard is not TRUE:
         return None
     kind, tensor = parts.fold.kind, write.tensor
     if kind == "prod" and dtypes.is_narrow_float(tensor.dtype):  # rounded at every step
         return None
     fill = assign(tensor, lambda _: identity(kind, tensor.dtype))
-    flat = Write(tensor, write.axes + parts.axes, write.index, parts.value, parts.guard, kind)
+    guard = conjoin([condition, parts.guard])
+    flat = Write(tensor, write.axes + parts.axes, write.index, parts.value, guard, kind)
     return fill, nest.with_writes([flat])
+
+
+def _is_masked_reduction(node: Node) -> bool:
+    """As in the gradient of a triangular matrix."""
+    if node.op != "select" or node.args[1].op != "reduce" or reads_data(node.args[0]):
+        return False
+    return node.args[2] is Reduction.of(node.args[1]).identity()[0]
 
 
 def split_guard(guard: Node, axes: tuple[Node, ...]) -> tuple[Node, Node]:
@@ -109,11 +121,16 @@ def covers_its_tensor(write: Write, steps: Sequence[Node] = ()) -> bool:
 
 
 def is_strong_contraction(node: Node) -> bool:
-    """Whether it sums strong-zero products of elements. Beside other work, a `mulz` is cheap."""
+    """Whether it sums strong-zero products of operands. Beside other work, a `mulz` is cheap."""
     if node.op != "reduce" or node.data != SUM or folds_lanes(node):
         return False
     value = Reduction.of(node).value
-    return value.op == "mulz" and all(map(_is_element, value.args))
+    return value.op == "mulz" and all(_is_element(a) or _is_operand(a, value) for a in value.args)
+
+
+def _is_operand(factor: Node, product: Node) -> bool:
+    """Whether a register tile works it out once for several products, as it would a difference."""
+    return factor.free < product.free and not is_expensive(factor)
 
 
 def _is_element(node: Node) -> bool:
