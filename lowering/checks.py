@@ -12,10 +12,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from te.core.nodes import FALSE, TRUE, ZERO, Node, loads, variable
+from te.core.nodes import FALSE, TRUE, ZERO, Node, loads, variable, walk
 from te.core.primitives import apply, conjoin, conjuncts
 from te.core.reductions import reduce_over
-from te.index.domains import Domain, estimated_points, is_nonempty, tighten
+from te.index.domains import Domain, estimated_points, has_data_bounds, is_nonempty, tighten
 from te.index.polynomial import Poly
 from te.index.prover import nonempty, proves
 from te.index.simplify import in_range, normal, simplify
@@ -42,6 +42,12 @@ class Fault(Tensor):
 def is_schedulable(stage: Stage) -> bool:
     """A check keeps its plain loops, and fails at its first bad index. So does an exit test."""
     return not isinstance(stage.outputs[0], Fault | Exit)
+
+
+def must_fail_early(stage: Stage) -> bool:
+    """A loop whose bounds are bad data may never end, so nothing may overtake its check."""
+    nodes = () if is_schedulable(stage) else walk(stage.nodes())
+    return any(node.op == "var" and has_data_bounds(node) for node in nodes)
 
 
 def runtime_checks(checks: Sequence[Check]) -> tuple[list[Check], list[Nest]]:

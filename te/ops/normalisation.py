@@ -69,13 +69,12 @@ def _shrinking(value: Any, loops: Sequence[Any], count: Size) -> Any:
     """A factor that keeps the squares of values in range. It cancels, and so has no gradient."""
     size = te.sum(te.abs(value), loops) / count
     return te.stop_gradient(
-        te.if_then_else(size > _MAX_UNSHRUNK_SIZE, 1 / te.min(size, _largest(size)), 1)
+        te.if_then_else(size > _MAX_UNSHRUNK_SIZE, 1 / te.min(size, 1 / _smallest(size)), 1)
     )
 
 
-def _largest(value: Expr) -> float:
-    """The greatest power of two whose inverse is a normal number."""
-    return float(1 / np.finfo(value.dtype).smallest_normal)
+def _smallest(value: Expr) -> float:
+    return float(np.finfo(value.dtype).smallest_normal)
 
 
 def _shrunk(value: Any, factor: Any) -> Expr:
@@ -115,7 +114,10 @@ def _inverse_spread(moments: _Moments, eps: float, name: str) -> Tensor:
     def element(*i: Any) -> Any:
         # Equal values need no shrinking, which would make eps vanish.
         own = 1 if shrink is None else te.if_then_else(variance[i] == 0, 1, shrink[i])
-        return te.rsqrt(variance[i] + floor * own * own) * own
+        total = variance[i] + floor * own * own
+        if floor.node.op == "const" and floor.node.data > _smallest(total):
+            total = te.max(total, _smallest(total))  # it is, and now the gradient knows of no pole
+        return te.rsqrt(total) * own
 
     return compute(variance.shape, element, "scale")
 

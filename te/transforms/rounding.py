@@ -46,6 +46,7 @@ class StrictValues:
         self._strict: set[int] = set()
         self._repeated: set[int] = set()
         self._definitions: dict[Tensor, Node] = {}
+        self._states: dict[Tensor, list[Node]] = {}  # of loops, which passes may read through too
         nodes = walk(node for stage in stages for node in stage.nodes())
         roots = [node for node in nodes if node.op == "exact"]
         compared = [n.args for n in nodes if n.op in _COMPARISONS and _are_two_floats(*n.args)]
@@ -56,6 +57,9 @@ class StrictValues:
             if write.tensor in defined:
                 self._definitions[write.tensor] = write.value
                 self._number(write.value)  # in order, so that chains need no recursion
+        for nest in (stage for stage in stages if stage.clocks and isinstance(stage, Nest)):
+            for write in (write for write in nest.writes if write.tensor not in defined):
+                self._states.setdefault(write.tensor, []).append(write.value)
         reductions = [node for node in nodes if node.op == "reduce"]
         self._repeated = {n for n, k in Counter(map(self._number, reductions)).items() if k > 1}
         self._strict = set(map(self._number, self._parts(roots)))
@@ -80,6 +84,8 @@ class StrictValues:
             node, follows_loads = entry
             if node.op == "load" and follows_loads and node.data in self._definitions:
                 return [(self._definitions[node.data], True)]
+            if node.op == "load" and follows_loads:
+                return [(value, True) for value in self._states.get(node.data, ())]
             is_stored = node.op == "reduce" and not node.data.ordered and not is_reproducible(node)
             return [(arg, follows_loads and not is_stored) for arg in _operands(node)]
 

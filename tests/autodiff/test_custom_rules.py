@@ -159,9 +159,9 @@ def test_malformed_rules():
     def differentiate(rule):
         return autodiff.differentiate(te.custom_gradient(y, [x], rule), x)
 
-    with pytest.raises(TypeError, match=r"rule of sin must be a function \(t, deps, head\)"):
+    with pytest.raises(TypeError, match=r"rule of y must be a function \(t, deps, head\)"):
         differentiate(None)
-    with pytest.raises(TypeError, match=r"rule of sin must be a function \(t, deps, head\)"):
+    with pytest.raises(TypeError, match=r"rule of y must be a function \(t, deps, head\)"):
         differentiate(lambda head: [head])
     with pytest.raises(ValueError, match="each of its 1 dependencies, but returned 2"):
         differentiate(lambda t, deps, head: [head, head])
@@ -174,5 +174,5 @@ def test_malformed_rules():
         with pytest.raises(TypeError, match="override maps each tensor to a pair"):
             autodiff.differentiate(y, x, override=override)
     later = te.cos(x)
-    with pytest.raises(ValueError, match="depends on cos, which is defined after it"):
+    with pytest.raises(ValueError, match="depends on later, which is defined after it"):
         autodiff.differentiate(y, x, override={y: ([later], lambda t, deps, head: [head])})

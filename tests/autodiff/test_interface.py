@@ -184,7 +184,7 @@ def test_a_tensor_from_inside_iterate_is_refused_rather_than_given_zeros():
     x, _ = inputs_like(x=X)
     kept = []
     history = te.iterate(3, lambda t, a: kept.append(te.sin(a)) or 2 * kept[0], x)
-    with pytest.raises(ValueError, match=r"sin depends on a value from one step of te\.iterate"):
+    with pytest.raises(ValueError, match=r"sin depends on a value from one step of a loop"):
         autodiff.differentiate(history, kept)
     with pytest.raises(ValueError, match="sin depends on a value from one step"):
         autodiff.differentiate(history, x, override={kept[0]: ([], lambda *_: [])})

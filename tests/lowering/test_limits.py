@@ -62,7 +62,9 @@ def test_a_graph_past_a_limit_is_refused_before_it_is_scheduled(limit, unit, mon
 def test_scratch_whose_size_would_wrap_around_is_a_memory_error(optimize):
     n = te.var("n")
     square = te.scan((n, n), lambda s, t, i: s[t - 1, i] + 1.0, name="square")
-    kernel = lowering.build(te.compute((), lambda: square[n // 2, 0]), [], optimize)
-    assert kernel(sizes={n: 9}) == np.float32(5)
+    kernel = lowering.build(
+        te.compute((), lambda: square[n // 2, 0] * square[n // 3, 0]), [], optimize
+    )
+    assert kernel(sizes={n: 9}) == np.float32(20)
     with pytest.raises(MemoryError, match="square would have shape"):
         kernel(sizes={n: 2**32})

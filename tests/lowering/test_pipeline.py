@@ -74,7 +74,7 @@ def test_plain_loops_print_as_they_run():
         ("matmul", ["in parallel", "vectors of 8 lanes", "allocate ", "free ", "fma("]),
         ("sorted_products", ["= argsort(", ", last to first"]),
         ("sparse_rows", ["raise IndexError("]),
-        ("upsampling", ["zip("]),
+        ("upsampling", ["fields("]),
         ("transposes", ["column("]),
     ],
 )

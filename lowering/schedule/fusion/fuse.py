@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from lowering.checks import is_schedulable
+from lowering.checks import is_schedulable, must_fail_early
 from lowering.ir.schedule_tree import Loop, ScheduleNode, nest_time_loops
 from lowering.ir.structure import Structure
 from lowering.schedule.context import Context
@@ -197,7 +197,7 @@ class _Fuser:
         """Add each later unit that gains by it. One that is left out holds back what needs it."""
         members, held, touched = [units[0]], set[Tensor](), set(units[0].tensors)
         cycles = self._tiling(group, members).cycles
-        for unit in units[1:]:
+        for unit in itertools.takewhile(lambda u: not must_fail_early(u.stages[0]), units[1:]):
             options = []
             may_join = held.isdisjoint(unit.tensors) and not touched.isdisjoint(unit.tensors)
             if may_join and len(group.cuts) < _MAX_GROUP_STAGES:

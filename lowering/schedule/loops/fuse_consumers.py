@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from lowering.checks import is_schedulable
+from lowering.checks import is_schedulable, must_fail_early
 from lowering.schedule.loops.histories import Histories
 from lowering.schedule.loops.steps import at_step, solved_axis, with_index
 from lowering.schedule.utils.reduction_forms import accumulating
@@ -38,7 +38,9 @@ def fuse_consumers(loop: Loop, later: Sequence[Item], histories: Histories) -> l
     readers = [stage for stage in stages if is_wanted(stage)]
     needed = prune(stages, (t for stage in readers for t in stage.reads)) if readers else []
     fuser = _Fuser(loop, histories, {tensor for stage in needed for tensor in stage.outputs})
-    for item in later:
+    for place, item in enumerate(later):
+        if any(map(must_fail_early, stages_in(item))):
+            return [*fuser.items(), *later[place:]]
         fuser.add(item)
     return fuser.items()
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from te.core.nodes import ZERO, Node
+from te.core.nodes import ZERO, Node, rewrite, with_args
 from te.core.primitives import apply, conjoin
 from te.index.polynomial import Poly
 from te.index.prover import proves
@@ -28,7 +28,15 @@ def at_step(nest: Nest, anchor: Node, loop: Loop) -> Nest:
     """The points of `nest` at which `anchor`, which its shared loops decide, is the loop's step."""
     solved = solved_axis(nest, anchor)
 
+    def now(index: Node) -> Node:
+        offset = (Poly.of(index) - anchor).constant if anchor.free else None
+        return index if offset is None else normal(Poly.of(loop.time) + offset)
+
+    def reading_now(old: Node, args: tuple[Node, ...]) -> Node:
+        return with_args(old, tuple(map(now, args)) if old.op == "load" else args)
+
     def restricted(write: Write) -> Write:
+        write = replace(write, value=rewrite([write.value], reading_now)[0])
         if solved is None:
             guard = conjoin([apply("eq", anchor, loop.time), write.guard])
             return replace(write, guard=simplify(guard))

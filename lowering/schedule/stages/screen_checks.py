@@ -11,19 +11,18 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lowering.checks import is_schedulable
+from lowering.checks import is_schedulable, must_fail_early
 from lowering.schedule.context import Context
-from te.core.nodes import Node, load, walk
+from te.core.nodes import Node, load
 from te.core.primitives import conjoin, disjoin
 from te.core.reductions import reduce_over
-from te.index.domains import has_data_bounds
 from te.ir.stages import Nest, Stage, assign
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import work
 
 
 def screen_checks(stages: Sequence[Stage], context: Context) -> list[Stage]:
-    start = max((k + 1 for k, stage in enumerate(stages) if _must_fail_early(stage)), default=0)
+    start = max((k + 1 for k, stage in enumerate(stages) if must_fail_early(stage)), default=0)
     result = list(stages[:start])
     for axes, group in itertools.groupby(stages[start:], _checked_axes):
         members = list(group)
@@ -39,12 +38,6 @@ def screen_checks(stages: Sequence[Stage], context: Context) -> list[Stage]:
             for check, write in zip(checks, writes, strict=True)
         ]
     return result
-
-
-def _must_fail_early(stage: Stage) -> bool:
-    """A loop whose bounds are bad data may never end, so nothing may overtake its check."""
-    nodes = () if is_schedulable(stage) else walk(stage.nodes())
-    return any(node.op == "var" and has_data_bounds(node) for node in nodes)
 
 
 def _checked_axes(stage: Stage) -> tuple[Node, ...]:

@@ -108,13 +108,13 @@ def test_a_history_that_only_the_next_steps_need_is_a_ring(lag, depth):
 
 def test_a_history_that_is_read_out_of_step_is_kept():
     state = te.scan(x.shape, lambda s, t, i: s[t - 1, i] / 2 + x[t, i], name="state")
-    backwards = te.compute(x.shape, lambda t, i: te.tanh(state[2047 - t, i]))
+    backwards = te.compute(x.shape, lambda t, i: state[2047 - t, i] * state[t, i])
     assert scratch(scheduled([backwards], x))["state"][0] == 2048
 
 
-def test_a_scan_along_the_last_axis_has_its_rows_outside_time():
-    lengths = [loop.axis.args[1].data for loop in loops(scheduled([ops.cumsum(x, 1)], x))]
-    assert lengths[lengths.index(1024) + 1 :] == [4]
+def test_a_scan_along_the_last_axis_has_its_rows_in_vectors():
+    step = str(lower_for(AVX2, [ops.cumsum(x, 1)], [x])).split(" < 1024:")[-1]
+    assert "vectors of" in step.split("# Loops: ")[1].splitlines()[0]
 
 
 def test_a_product_packs_a_transposed_operand_and_keeps_a_tile_in_registers():

@@ -12,7 +12,7 @@ from lowering import estimate_performance
 from lowering.cost.stages.placement import Condition, place
 from lowering.cost.work import Work, fields_of
 from te.core.primitives import conjoin
-from te.ir.interpreter import Interpreter, Points
+from te.ir.interpreter import Points, run_stages
 from te.ir.stages import Nest
 from te.transforms.views import plain_stages
 from tests.programs import Program, random_program
@@ -21,8 +21,7 @@ from tests.programs import Program, random_program
 def listed(program):
     """For each nest, how often its operations run on the program's own data."""
     stages = plain_stages(program.outputs)
-    interpreter = Interpreter(program.feed, program.sizes)
-    interpreter.run(stages, Points(1, {}))
+    interpreter = run_stages(stages, program.feed, program.sizes)
 
     def runs(body, condition):
         return interpreter.expand(body.axes, conjoin(condition.tests), Points(1, {}))[0].count
