@@ -7,12 +7,23 @@ becomes
 Each index gives an equation, which is solved for one loop variable. Declining costs only speed.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autodiff.cotangent import Cotangent
-from te.core.nodes import FALSE, Node, reads_data, rewrite, substitute, variable, walk, with_args
+from te.core.nodes import (
+    FALSE,
+    ZERO,
+    Node,
+    reads_data,
+    rewrite,
+    substitute,
+    variable,
+    walk,
+    with_args,
+)
 from te.core.primitives import apply, conjoin, conjuncts, rebuild
 from te.index.domains import (
     Domain,
@@ -105,6 +116,8 @@ class _System:
 
     def solved(self) -> Domain:
         self._make_box()
+        while self._undo_a_rotation():
+            pass
         for _ in range(_MAX_DIVISIONS):
             if not self._name_a_division():
                 break
@@ -132,6 +145,22 @@ class _System:
             if not axis.free.isdisjoint(outer) and (box := hull(axis, outer)):
                 boxed = variable(axis.data.name, *box)
                 self._assign(axis, Poly.of(boxed), [boxed])
+
+    def _undo_a_rotation(self) -> bool:
+        """Solve `(i + s) % n = E`, where i has n steps, by `i = (E - s) % n`."""
+        axes, _, (value, *equations) = self.domain
+        for equation, axis in itertools.product(equations, axes):
+            lo, count = axis.args
+            for turn in (a for a in Poly.of(equation).atoms() if a.op == "mod"):
+                goal, line = Poly.of(turn) - equation, Poly.of(turn.args[0]).linear_in(axis)
+                is_turn = line and line[0].constant == 1 and (lo, count) == (ZERO, turn.args[1])
+                if line and is_turn and goal.free.isdisjoint(axes):
+                    rest = (other for other in equations if other is not equation)
+                    self.domain = self.domain._replace(values=(value, *rest))
+                    self._require(in_range(goal, 0, count))
+                    self._assign(axis, remainder(goal - line[1], count))
+                    return True
+        return False
 
     def _name_a_division(self) -> bool:
         """Replace `e // c` and `e % c` by new axes q and r, with the equation `e = c*q + r`."""

@@ -60,6 +60,19 @@ TG_INLINE V FN(look_up)(const T *table, int count, M offsets) {
     return FN(gather_near)(table, offsets);
 }
 
+/* row[(first + lane) % length], for 0 <= first < length. */
+TG_INLINE V FN(load_rotated)(const T *row, int64_t first, int64_t length) {
+    if (__builtin_expect(first + TG_LANES <= length, 1)) return FN(load)(row + first);
+    if (length < TG_LANES) {
+        V few = {0};
+        for (int lane = 0; lane < TG_LANES && length; lane++) few[lane] = row[(first + lane) % length];
+        return few;
+    }
+    M ends = CONVERT(FN(iota)(), M) < (int32_t)(length - first);
+    V wrapped = FN(load_if)(FN(address)(row, first - length, 1), ~ends);
+    return FN(select)(ends, FN(load_if)(row + first, ends), wrapped);
+}
+
 /* The lanes that `index` names among those of `count` pieces. */
 TG_INLINE P FN(piece_pick)(const P from[], int count, PI index) {
     PI lane = FN(piece_iota)(), is_late = (PI)(index >= 2 * PIECE_LANES);

@@ -25,7 +25,7 @@ from autodiff.runtime.tracing.registry import by_token
 from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.substitution import Places
 from autodiff.runtime.tracing.trace import name_of, with_weak_scalars
-from autodiff.runtime.tracing.tracer import Tracer
+from autodiff.runtime.tracing.tracer import Tracer, numpy_layouts
 from lowering.runtime.export import Files, Folder
 from te.frontend.define import constant_tensor
 from te.ir.expr import describe_foreign, describe_own
@@ -63,9 +63,15 @@ class CustomOp:
             from autodiff.runtime.frameworks.torch.dynamo import call_while_compiling
 
             return call_while_compiling(self, args, kwargs)
-        trace, scalars = self.tracer.recall(args)
-        if trace is not None and not kwargs:
-            return trace.pack(trace.operation.kernel(*args, *scalars))
+        if args and not kwargs:
+            if torch is not None and isinstance(args[0], torch.Tensor):
+                adapter = _adapter("torch")
+                if trace := self.tracer.recall(adapter.layouts(args))[0]:
+                    return trace.pack(adapter.apply_operation(trace.operation, args))
+            else:
+                trace, scalars = self.tracer.recall(numpy_layouts(args))
+                if trace is not None:
+                    return trace.pack(trace.operation.kernel(*args, *scalars))
         call = self.tracer.snapshot(args, kwargs)
         family = self._family_of_call(call) if call.captured else self.family_of(call.arrays)
         if family == "numpy":

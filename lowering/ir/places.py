@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from lowering.ir.loops import lane_of
 from te.core.nodes import TRUE, Node
+from te.core.primitives import apply
 from te.index.polynomial import Poly
+from te.index.ranges import value_range
 from te.ir.tensor import Tensor
 
 
@@ -19,6 +21,17 @@ class Place(NamedTuple):
     def step(self) -> int | None:
         """The stride, if it is a constant."""
         return self.stride.data if self.stride and self.stride.op == "const" else None
+
+    @property
+    def rotation(self) -> tuple[Node, Node] | None:
+        """The first lane's offset and the row's length, if the lanes go round a row in order."""
+        if self.offsets is None or self.offsets.op != "mod" or not (lane := lane_of(self.offsets)):
+            return None
+        top, length = self.offsets.args
+        line = Poly.of(top).linear_in(lane)
+        if not line or line[0].constant != 1 or lane_of(length) or value_range(length)[0] < 0:
+            return None
+        return apply("mod", line[1].node(), length), length
 
 
 def place_of(tensor: Tensor, index: tuple[Node, ...]) -> Place:

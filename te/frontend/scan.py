@@ -29,11 +29,11 @@ from te.index.prover import below
 from te.index.simplify import normal, simplify
 from te.ir.accesses import Access, checks_for, reads_in
 from te.ir.expr import Expr, as_expr
-from te.ir.graph import attach, tensors_of
+from te.ir.graph import attach_in_order, tensors_of
 from te.ir.origins import name_or
 from te.ir.stages import Clock, Nest, Write
 from te.ir.tensor import Tensor
-from te.transforms.canonicalise import canonicalise_stage
+from te.transforms.outline import defining_stages
 
 Clocks = dict[int, Clock]  # by the axis that each runs along, outermost first
 Trace = Callable[[Sequence[str], Sequence[bool]], tuple[list[Tensor], list[Expr]]]
@@ -179,14 +179,14 @@ def _define(
     accesses = list(reads_in([(value, TRUE) for value in values], axes))
     for access in accesses:
         _require_earlier(access, results, clocks)
-    # The loop starts only now, after any whole tensors that the step has made.
-    checks, loops = checks_for(name, accesses), tuple(clock.renewed() for clock in clocks.values())
+    checks, loops = checks_for(name, accesses), tuple(clocks.values())
     others, parts = tuple(axis for d, axis in enumerate(axes) if d not in clocks), []
     for result, value in zip(results, values, strict=True):
         result.checks = checks
         parts.append(carried_wide(Write(result, others, axes, value), loops, lambda value: value))
-    for writes in itertools.zip_longest(*parts):
-        attach(canonicalise_stage(Nest(tuple(filter(None, writes)), clocks=loops)))
+    nests = (Nest(tuple(filter(None, ws)), clocks=loops) for ws in itertools.zip_longest(*parts))
+    # The loop starts only now, after any whole tensors that the step has made.
+    attach_in_order([stage for nest in nests for stage in defining_stages(nest)])
 
 
 def _require_earlier(access: Access, results: Sequence[Tensor], clocks: Clocks) -> None:

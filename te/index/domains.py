@@ -201,11 +201,19 @@ def has_data_bounds(axis: Node) -> bool:
     return any(reads_data(end) for var in axis.free for end in var.args)
 
 
+def is_rare(axis: Node) -> bool:
+    """Whether it has steps only if the data ask for them, which is taken to be seldom."""
+    lo, hi = axis.args
+    return hi.op == "select" and hi.args[2] is lo and reads_data(hi.args[0])
+
+
 def estimated_length(axis: Node) -> int:
     steps: int | None = axis.cache.get("estimated_length")
     if steps is None:
         lo, hi = axis.args
-        if reads_data(lo) or reads_data(hi):
+        if is_rare(axis):
+            steps = 1
+        elif reads_data(lo) or reads_data(hi):
             steps = ASSUMED_DATA_LOOP_STEPS
         else:
             steps = max(estimated(hi) - estimated(lo), int(len(axis.free) > 1))

@@ -25,6 +25,10 @@ def tracing_loop(step: Node, active: Node = TRUE) -> Iterator[None]:
         _open.reset(token)
 
 
+def is_tracing_loop() -> bool:
+    return bool(_open.get())
+
+
 def is_open(var: Node) -> bool:
     return var.data.role == PREFIX or any(var.data is label for label, _ in _open.get())
 

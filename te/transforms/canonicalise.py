@@ -14,12 +14,14 @@ from te.core.nodes import (
     FALSE,
     Node,
     is_const,
+    reads_data,
     rewrite,
     walk,
 )
-from te.core.primitives import conjoin, rebuild
+from te.core.primitives import apply, conjoin, rebuild
 from te.core.reductions import Reduction
 from te.index.domains import Domain, estimated_points, tighten, used_axes
+from te.index.ranges import may_wrap, value_range
 from te.index.simplify import assuming, simplify, simplify_all
 from te.ir.origins import as_name
 from te.ir.stages import Nest, Stage, Write
@@ -28,12 +30,23 @@ from te.transforms.materialise import materialise
 
 def canonicalise(roots: Sequence[Node]) -> list[Node]:
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        node = rebuild(old, args)
+        node = rebuild(old, tuple(map(_with_small_shift, args)) if old.op == "load" else args)
         result = simplify(_canonicalise_reduction(node) if node.op == "reduce" else node)
         old.cache["canonical"] = result
         return result
 
     return rewrite(simplify_all(roots), rule, lambda node: node.cache.get("canonical"))
+
+
+def _with_small_shift(index: Node) -> Node:
+    """`(i + s[q]) % n` becomes `(i + s[q] % n) % n`, which cannot overflow, so is linear in i."""
+    top, length = index.args if index.op == "mod" else (index, index)
+    if top is index or top.op not in ("add", "sub") or not may_wrap(top) or reads_data(length):
+        return index
+    if sum(map(reads_data, top.args)) != 1 or value_range(length)[0] < 0:
+        return index
+    parts = (apply("mod", arg, length) if reads_data(arg) else arg for arg in top.args)
+    return simplify(apply("mod", apply(top.op, *parts), length))
 
 
 def guard_from_select(domain: Domain) -> Domain:

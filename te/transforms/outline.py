@@ -27,6 +27,7 @@ from te.transforms import materialise as storing
 from te.transforms.canonicalise import canonicalise_nest, canonicalise_stage
 from te.transforms.heuristics import estimated_size, is_short
 from te.transforms.inline import has_reduction
+from te.transforms.log_products import factor_log_products
 
 _LINEAR = frozenset(("add", "sub", "neg", "cast", "round_half", "stop_gradient"))
 _SLOPE_FROM_RESULT = frozenset(("div", "exp", "sqrt", "tan", "tanh", "sigmoid"))
@@ -34,7 +35,8 @@ _SLOPE_FROM_RESULT = frozenset(("div", "exp", "sqrt", "tan", "tanh", "sigmoid"))
 
 def defining_stages(nest: Nest) -> list[Stage]:
     """A user's definition in canonical form."""
-    return [part for stage in canonicalise_stage(nest) for part in outline_reductions(stage)]
+    stages = (part for stage in canonicalise_stage(nest) for part in factor_log_products(stage))
+    return [part for stage in stages for part in outline_reductions(stage)]
 
 
 def outline_reductions(stage: Stage, chosen: Collection[Node] | None = None) -> list[Stage]:

@@ -31,12 +31,18 @@ class Tracer:
                 return state
         return self._state
 
-    def recall(self, args: tuple[Any, ...]) -> tuple[Trace | None, list[Any]]:
-        """A short cut to the trace and the scalars of a call on NumPy's arrays alone."""
-        state, key = self._state, _layouts(args)
+    def recall(self, key: Any) -> tuple[Trace | None, list[Any]]:
+        """A short cut to the trace and the scalars that were remembered under `key`."""
+        state = self._state
         if key and state and (found := state.recent.get(key)) and state.is_current():
             return found[0](), found[1]
         return None, []
+
+    def remember(self, call: Snapshot, key: Any, trace: Trace, scalars: list[Any]) -> None:
+        """For later calls with the same layouts, while the function's state stays as it is."""
+        is_plain = trace.is_reusable and not trace.complex_places
+        if is_plain and call.state and len(call.state.recent) < MOST_TRACES:
+            call.state.recent[key] = weakref.ref(trace), scalars
 
     def snapshot(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
         while True:
@@ -58,17 +64,13 @@ class Tracer:
             arrays[place] = _IDLE
         for place in trace.complex_places:
             arrays[place] = to_pairs(arrays[place])
-        state, key = (
-            call.state,
-            None if call.kwargs or trace.complex_places else _layouts(call.args),
-        )
-        if key and state and trace.is_reusable and len(state.recent) < MOST_TRACES:
-            state.recent[key] = weakref.ref(trace), scalars
+        if not call.kwargs and (key := numpy_layouts(call.args)):
+            self.remember(call, key, trace, scalars)
         arrays += scalars
         return trace
 
 
-def _layouts(args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+def numpy_layouts(args: tuple[Any, ...]) -> tuple[Any, ...] | None:
     layouts: tuple[Any, ...] = ()
     for array in args:
         if type(array) is not np.ndarray:

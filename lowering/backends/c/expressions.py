@@ -219,7 +219,8 @@ class Expressions:
             if condition is TRUE:
                 return value, _ATOM
             return f"{self(condition, _PRECEDENCE['lt'])} ? {value} : 0", 1
-        if condition is TRUE and place.offsets and (looked_up := self._look_up(node, lanes)):
+        is_gather = condition is TRUE and place.offsets and not place.rotation
+        if is_gather and (looked_up := self._look_up(node, lanes)):
             return looked_up, _ATOM
         mask = self.widened(condition, lanes) if lane_of(condition) else None
         value = self.vector_load(node.data, place, lanes, mask)
@@ -251,7 +252,10 @@ class Expressions:
 
     def vector_load(self, tensor: Tensor, place: Place, lanes: int, mask: str | None) -> str:
         arguments = [self.pointer(tensor, place.start)]
-        if place.offsets is not None:
+        if place.rotation and not mask:
+            function = "load_rotated"
+            arguments += map(self, place.rotation)
+        elif place.offsets is not None:
             is_near = fits(place.offsets)
             function = "gather_near" if is_near else "gather"
             arguments.append(self(low_bits(place.offsets) if is_near else place.offsets))

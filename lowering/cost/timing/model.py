@@ -16,7 +16,7 @@ from lowering.cost.timing.traffic import Traffic
 from lowering.ir.loops import Call, For, Program
 from lowering.runtime.arrays import LEAST_ALIGNED_BYTES
 from te.core.dtypes import ITEM_SIZE
-from te.index.domains import ASSUMED_DATA_LOOP_STEPS
+from te.index.domains import ASSUMED_DATA_LOOP_STEPS, is_rare
 from te.ir.tensor import Tensor
 
 _MOST_KEPT_BYTES = 2 * FRESH_BYTES  # of smaller arrays, past which malloc frees their pages too
@@ -91,6 +91,8 @@ class _TimeModel:
         outer, trips = self._runs(scope.parent), self._most_trips(scope)
         if not is_ruled_by_data(scope):
             return outer * trips
+        if is_rare(scope.axes[-1]):
+            return 0
         ruled = [s for s in scope.outward() if is_ruled_by_data(s)]
         endless = [s.axes[-1] for s in ruled if self._most_trips(s) >= _UNBOUNDED_TRIPS]
         if not scope.axes[-1].free.isdisjoint(endless):  # such a loop, or a run cut from it

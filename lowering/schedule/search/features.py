@@ -19,7 +19,7 @@ from te.core import dtypes
 from te.core.nodes import Label, Node, reads_data, walk
 from te.core.primitives import apply, instructions_of
 from te.core.reductions import Reduction
-from te.index.domains import estimated, estimated_length, has_data_bounds, hull, length
+from te.index.domains import estimated, estimated_length, has_data_bounds, hull, is_rare, length
 from te.index.polynomial import Poly
 from te.ir.stages import Nest, Write
 from te.ir.tensor import Tensor
@@ -160,7 +160,7 @@ class NestFeatures:
         for axis in axes:
             for outer in (var for var in axis.free - {axis} if var.data in self._numbers):
                 self.clipping.append((self._numbers[outer.data], number, self._numbers[axis.data]))
-                if has_data_bounds(outer) or hull(axis, {outer}) is None:
+                if has_data_bounds(outer) or is_rare(axis) or hull(axis, {outer}) is None:
                     self.uneven.add(self._numbers[outer.data])
         self.clipping.sort()
         return number
@@ -176,7 +176,7 @@ class NestFeatures:
         slopes = []
         for at in index:
             own = [var for var in at.free if var.data in self._numbers]
-            lines = {self._numbers[var.data]: _slope(Poly.of(at), var) for var in own}
+            lines = {self._numbers[var.data]: _slope(_unwrapped(at, combine), var) for var in own}
             slopes.append({loop: slope for loop, slope in sorted(lines.items()) if slope != 0})
         key = (pattern_of(tensor, index), scope, combine, *(tuple(s.items()) for s in slopes))
         if key not in self._accesses:
@@ -225,6 +225,18 @@ class NestFeatures:
 
     def points(self, loops: Loops) -> int:
         return math.prod(self.steps[loop] for loop in loops)
+
+
+def _unwrapped(index: Node, combine: str | None) -> Poly:
+    """A rotated row is read as quickly as a straight one."""
+    is_rotated = index.op == "mod" and combine is None and not index.args[1].free
+    return Poly.of(index.args[0] if is_rotated and _is_turn(index) else index)
+
+
+def _is_turn(index: Node) -> bool:
+    """Whether one loop takes it once round."""
+    top, length = Poly.of(index.args[0]), index.args[1]
+    return any(v.args[1] is length and _slope(top, v) == 1 for v in index.free)
 
 
 def _slope(index: Poly, var: Node) -> int | None:

@@ -28,6 +28,7 @@ in_graph = ContextVar("in a compiled graph", default=False)
 
 
 def call(tracer: Tracer, snapshot: Snapshot) -> Any:
+    key = None if snapshot.kwargs else layouts(snapshot.args)
     tensors: list[Any] = [
         x if isinstance(x, torch.Tensor) else _converted(x) for x in snapshot.arrays
     ]
@@ -38,7 +39,22 @@ def call(tracer: Tracer, snapshot: Snapshot) -> Any:
     if snapshot.captured or snapshot.floats:
         tensors = [x if isinstance(x, torch.Tensor) else _converted(x) for x in tensors]
         _require_dense(snapshot, tensors, ())
+    elif key:
+        tracer.remember(snapshot, key, trace, [])
     return trace.pack(apply_operation(trace.operation, tensors))
+
+
+def layouts(args: Sequence[Any]) -> tuple[Any, ...] | None:
+    """A key to the trace, if all are plain tensors that `call` would pass on as they are.
+
+    After a kernel has streamed through the caches, each step that a call skips saves many misses.
+    """
+    key: tuple[Any, ...] = ()
+    for x in args:
+        if type(x) not in _ORDINARY or x._has_symbolic_sizes_strides or x.is_nested:
+            return None
+        key += x.shape, x.dtype, x.layout, x.is_cpu
+    return None if torch.is_autocast_enabled("cpu") else key
 
 
 def _converted(value: Any) -> torch.Tensor:
@@ -115,7 +131,7 @@ def _run(operation: Operation, tensors: Sequence[torch.Tensor]) -> tuple[torch.T
 
 
 def _launch(operation: Operation, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    kernel, inputs = operation.kernel, [_as_buffer(tensor) for tensor in tensors]
+    kernel, inputs = operation.kernel, [*map(_as_buffer, tensors)]
     plan = kernel.plan([tensor.shape for tensor in inputs])
     results = [_empty(shape, dtype) for _, shape, dtype in plan.results]
     kernel.launch_at(plan, map(torch.Tensor.data_ptr, inputs), map(torch.Tensor.data_ptr, results))
