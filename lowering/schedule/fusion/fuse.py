@@ -200,7 +200,7 @@ class _Fuser:
         for unit in itertools.takewhile(lambda u: not must_fail_early(u.stages[0]), units[1:]):
             options = []
             may_join = held.isdisjoint(unit.tensors) and not touched.isdisjoint(unit.tensors)
-            if may_join and len(group.cuts) < _MAX_GROUP_STAGES:
+            if may_join and len(group.cuts) < _MAX_GROUP_STAGES and not _runs_apart(unit, group):
                 wider = group.extensions(unit.options)
                 options = [(self._tiling(r, [*members, unit]).cycles, r) for r in wider]
             together, wider_group = min(options, key=lambda o: o[0], default=(math.inf, group))
@@ -223,6 +223,12 @@ class _Fuser:
             sized = [a for a in axes if len(a.free) == 1 and not any(map(reads_data, a.args))]
             parts.append((summary(cut).work / max(estimated_points(sized), 1), map(length, sized)))
         return self._is_enough(parts)
+
+
+def _runs_apart(unit: Unit, group: FusionGroup) -> bool:
+    """A matrix product over a loop's history, which has left the cache, is quicker uncut."""
+    is_product = any(summary(cuts[0]).peers is not None for cuts in unit.options if cuts)
+    return is_product and not unit.stages[0].clocks and any(cut.nest.clocks for cut in group.cuts)
 
 
 def _deepest_loops(nest: Nest) -> list[Node]:

@@ -13,7 +13,7 @@ from lowering.schedule.search.features import Loops, NestFeatures
 from lowering.schedule.search.issue_model import Candidate, Model
 from lowering.schedule.search.plan import NestPlan, Pattern
 from lowering.schedule.utils.trip_counts import MAX_SHORT_STEPS
-from lowering.target import Target
+from lowering.target import LINE_BYTES, Target
 from te.core.nodes import reads_data
 
 _UNROLL_FACTORS = (1, 2, 3, 4, 6, 8, 12)
@@ -171,7 +171,8 @@ class Search:
         )
 
     def _tiled_loops(self, vector: Loops) -> list[int]:
-        """Those along which a tile shares something, has independent totals, or loses its masks."""
+        """Those along which a tile shares something, has independent totals, loses its masks, or
+        writes whole cache lines."""
         features, shared_loops = self._features, self._trunk
         accesses = [a for a in features.accesses if a.scope == self._deepest] or features.accesses
         strided = [a for a in accesses if any(a.stride(loop) not in (0, 1) for loop in vector)]
@@ -183,7 +184,11 @@ class Search:
             shares = any(loop not in access.free for access in accesses)
             if loop in vector:
                 return shares or bool(features.totals) or loop in masked
-            return loop in shared_loops and (shares or any(a.stride(loop) == 1 for a in strided))
+            fills_lines = any(
+                a.combine and 0 < (a.stride(loop) or 0) * a.item < LINE_BYTES for a in accesses
+            )
+            is_across = any(a.stride(loop) == 1 for a in strided)
+            return loop in shared_loops and (shares or is_across or fills_lines)
 
         loops = list(filter(gains, sorted(features.paths[self._deepest], reverse=True)))
         if features.totals and set(loops).intersection(shared_loops) <= vector:
