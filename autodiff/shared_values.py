@@ -78,12 +78,15 @@ class SharedValues:
         for write in writes:
             if not any(map(reads_data, write.index)):  # a scatter keeps its loops, and can hoist
                 by_axes.setdefault(write.axes, []).extend(_roots(write))
+        # An index that comes straight from the inputs can be counted ahead: see crowding.py.
+        indices = set(walk(at for write in writes for at in write.index if reads_data(at)))
         for axes, roots in by_axes.items():
 
             def is_repeated(node: Node, axes: tuple[Node, ...] = axes) -> bool:
                 unused = [axis for axis in axes if axis not in node.free]
                 if estimated_points(unused) > 1 and is_expensive(node):
-                    return self._is_storable(node, axes)
+                    is_index = node in indices and not has_reduction(node)
+                    return not is_index and self._is_storable(node, axes)
                 return False
 
             frontier = walk(roots, lambda n: _is_outside(n) and not is_repeated(n))

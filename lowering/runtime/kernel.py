@@ -36,7 +36,6 @@ _MAX_PLANS_PER_KERNEL = 512
 Graph = tuple[Sequence[Tensor], Sequence[Tensor]]  # outputs and inputs
 
 _pointer_to = ffi.from_buffer
-_pointer_at = functools.partial(ffi.cast, "void *")
 
 
 def build(
@@ -108,6 +107,7 @@ class Kernel:
         checks = self.signature.checks
         self.fault_length = abi.FAULT_FIRST_AXIS + max((len(c.axes) for c in checks), default=0)
         self.constants = [_pointer_to(data) for data in constants]
+        self._constant_addresses = [data.ctypes.data for data in constants]
         self._trims = self.signature.trimmed
         self._unused_fault = None if checks else ffi.new("int64_t[]", self.fault_length)
         self._make_plan = CallPlanner(self.signature)
@@ -201,16 +201,13 @@ class Kernel:
 
     def launch_at(self, plan: CallPlan, inputs: Iterable[int], results: Iterable[int]) -> None:
         """Run on the addresses of dense, aligned buffers, which the caller vouches for."""
-        self._launch(plan, inputs, results, _pointer_at)
+        addresses = ffi.new("uintptr_t[]", [*inputs, *self._constant_addresses, *results])
+        self._enter(plan, ffi.cast("void **", addresses))
 
-    def _launch(
-        self,
-        plan: CallPlan,
-        inputs: Iterable[Any],
-        results: Iterable[Any],
-        pointer: Callable[[Any], Any] = _pointer_to,
-    ) -> None:
-        buffers = [*map(pointer, inputs), *self.constants, *map(pointer, results)]
+    def _launch(self, plan: CallPlan, inputs: Iterable[Any], results: Iterable[Any]) -> None:
+        self._enter(plan, [*map(_pointer_to, inputs), *self.constants, *map(_pointer_to, results)])
+
+    def _enter(self, plan: CallPlan, buffers: Any) -> None:
         fault = self._unused_fault or ffi.new("int64_t[]", self.fault_length)
         library = self._library or self.wait()._library
         threads = self.threads_now() if plan.is_threaded else 1

@@ -161,12 +161,19 @@ def _pixel_position(coordinate: Expr, extent: Size, padding_mode: str, align_cor
     return te.if_then_else(place > 0, te.if_then_else(place < extent - 1, place, extent - 1), 0)
 
 
-def _neighbours(place: Expr, mode: str) -> list[tuple[Any, Any]]:
+def _neighbours(place: Expr, extent: Size, mode: str, padding_mode: str) -> list[tuple[Any, Any]]:
     """The (index, weight) of each pixel that a position draws on."""
+    narrow = "int32" if isinstance(extent, int) and extent < 2**30 else "int64"  # twice the lanes
+
+    def pixel(at: Any) -> Any:
+        """The position is inside already, so this moves only a neighbour that has no weight."""
+        return at if padding_mode == "zeros" else te.min(te.max(at, 0), extent - 1)
+
     if mode == "nearest":
-        return [(te.round(place).astype("int64"), 1)]
+        return [(pixel(te.round(place).astype(narrow)), 1)]
     low = te.floor(place)
-    return [(low.astype("int64"), 1 - (place - low)), (low.astype("int64") + 1, place - low)]
+    first = low.astype(narrow)
+    return [(pixel(first), 1 - (place - low)), (pixel(first + 1), place - low)]
 
 
 def _cubic_neighbours(
@@ -226,12 +233,12 @@ def grid_sample(
                 choices.append(_cubic_neighbours(coordinate, extent, padding_mode, align_corners))
                 continue
             place = _pixel_position(coordinate, extent, padding_mode, align_corners)
-            choices.append(_neighbours(place, mode))
+            choices.append(_neighbours(place, extent, mode, padding_mode))
         terms = []
         for corner in itertools.product(*choices):
             index, weights = zip(*corner, strict=True)
-            pixel = te.if_then_else(te.all(*map(inside, index, extents)), x[(n, c, *index)], 0)
-            terms.append(pixel * math.prod(weights))
+            is_inside = padding_mode != "zeros" or te.all(*map(inside, index, extents))
+            terms.append(te.if_then_else(is_inside, x[(n, c, *index)], 0) * math.prod(weights))
         return sum(terms[1:], terms[0])
 
     return compute((*x.shape[:2], *grid.shape[1:-1]), element, "grid_sample")

@@ -11,13 +11,13 @@ from collections.abc import Collection, Sequence
 
 from te.core.nodes import Node, reads_data, walk
 from te.index.polynomial import Poly
-from te.ir.graph import prune
+from te.ir.graph import prune, readers_of
 from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
 from te.transforms.canonicalise import canonicalise_nest
 from te.transforms.cse import merge_common_stages
 from te.transforms.heuristics import estimated_size, is_short, is_worth_caching, takes_a_loop
-from te.transforms.inline import definable, inline, usage_of
+from te.transforms.inline import definable, inline, is_unstacked, usage_of
 from te.transforms.materialise import MAX_INLINED_NODES, MAX_PAIRWISE_READS, outgrows_sources
 from te.transforms.shifts import without_idle_maxima
 from te.transforms.views import is_view
@@ -37,6 +37,7 @@ def index_form(
     merged, same = merge_common_stages(stages, set(filter(takes_a_loop, free)))
     merged = prune(merged, kept) if same else merged
     usage, alone = usage_of(merged), _read_at_one_place(merged, free)
+    readers = readers_of(merged)
     tangled = {n.data for s in merged for n in s.loads if not all(map(_is_affine, n.args))}
     inlined: set[Tensor] = set()
 
@@ -48,6 +49,8 @@ def index_form(
             return False
         if is_view(write) and write.value.op == "load":
             return all(map(_is_affine, write.value.args))
+        if is_unstacked(write, readers.get(tensor, ())):
+            return True
         size, reads = estimated_size(tensor), usage.elements[tensor]
         if outgrows_sources(write):
             return reads <= MAX_PAIRWISE_READS * size

@@ -17,7 +17,7 @@ from te.ir.graph import prune
 from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
 from te.transforms.canonicalise import canonicalise_stage
-from te.transforms.heuristics import joint_evaluations
+from te.transforms.heuristics import is_worth_sharing, joint_evaluations
 
 LONG_GUARD_CONJUNCTS = 16
 
@@ -121,3 +121,15 @@ def is_composable(definition: Write) -> bool:
 
 def has_reduction(root: Node) -> bool:
     return any(node.op == "reduce" for node in walk([root]))
+
+
+def is_unstacked(write: Write, readers: Iterable[Stage]) -> bool:
+    """Whether it stacks cheap values along an axis on which each read picks a fixed one."""
+    reads = [node for stage in readers for node in stage.loads if node.data is write.tensor]
+    tested = write.value.args[0].free if write.value.op == "select" else ()
+    fixed = (at for d, at in enumerate(write.index) if all(n.args[d].op == "const" for n in reads))
+    return (
+        set(tested) <= set(fixed)
+        and bool(tested)
+        and not any(map(is_worth_sharing, walk([write.value])))
+    )

@@ -96,6 +96,7 @@ class Operation:
         self.saved_places = [self.results.index(tensor) for tensor in saved]
         self.float_inputs = tuple(is_float(tensor.dtype) for tensor in inputs)
         self.float_outputs = tuple(is_float(tensor.dtype) for tensor in outputs)
+        self.takes_booleans = any(tensor.dtype == "bool" for tensor in self.operands)
         self._kernel: Kernel | None = None
         self.derived: dict[Any, Any] = {}
 

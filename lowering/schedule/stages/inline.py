@@ -7,10 +7,11 @@ from lowering.schedule.utils.loop_transforms import flat_index
 from te.core.nodes import Node, walk
 from te.core.reductions import Reduction
 from te.index.domains import estimated_length, estimated_points
+from te.ir.graph import readers_of
 from te.ir.stages import Nest, Stage, Write
 from te.transforms.canonicalise import canonicalise_nest, canonicalise_stage
 from te.transforms.heuristics import estimated_size, evaluations, instructions
-from te.transforms.inline import inline, usage_of
+from te.transforms.inline import inline, is_unstacked, usage_of
 from te.transforms.materialise import (
     MAX_INLINED_NODES,
     MAX_PAIRWISE_READS,
@@ -27,7 +28,7 @@ _MIN_HOISTING_STEPS, _HOISTED_SHARE = 64, 0.1
 
 def inline_cheap_stages(stages: Sequence[Stage], context: Context) -> list[Stage]:
     results = context.results
-    usage, kept = usage_of(stages), set(results)
+    usage, kept, readers = usage_of(stages), set(results), readers_of(stages)
 
     def is_cheaper_inline(write: Write) -> bool:
         size, reads = max(estimated_size(write.tensor), 1), usage.elements[write.tensor]
@@ -36,6 +37,8 @@ def inline_cheap_stages(stages: Sequence[Stage], context: Context) -> list[Stage
         nodes = walk([write.value], lambda node: node.op != "var")
         if write.tensor in kept or len(nodes) > MAX_INLINED_NODES or any(map(_is_long, nodes)):
             return False
+        if is_unstacked(write, readers.get(write.tensor, ())):
+            return True
         cost = _instructions_per_element(write)
         if _is_pairwise(write) and reads <= MAX_PAIRWISE_READS * size:
             return True

@@ -152,7 +152,7 @@ class Executable:
         sizes = [self._formula(symbol).place for symbol in kernel.sizes]
 
         def run(tensors: Tensors, numbers: list[Any]) -> None:
-            operands = [_changed(tensors[value], changes) for value, changes in inputs]
+            operands = [_changed(tensors[x], how) if how else tensors[x] for x, how in inputs]
             for place in floats:
                 operands.append(torch.tensor(numbers[place], dtype=torch.float64, device="cpu"))
             if sizes:
@@ -160,7 +160,7 @@ class Executable:
                 operands.append(torch.empty(shape, dtype=torch.int8, device="cpu"))
             found = apply_operation(kernel.operation, operands)
             for (value, changes), tensor in zip(outputs, found, strict=True):
-                tensors[value] = _changed(tensor, changes)
+                tensors[value] = _changed(tensor, changes) if changes else tensor
 
         return run
 

@@ -7,6 +7,8 @@ operation in turn, so that transforms nest to any depth.
 
 import functools
 import itertools
+import math
+import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -20,8 +22,10 @@ from autodiff.runtime.tracing.snapshot import Snapshot
 from autodiff.runtime.tracing.tracer import Tracer, describe
 from te.ir.graph import tensors_of
 
-_ORDINARY = (torch.Tensor, torch.nn.Parameter)
+_ORDINARY = frozenset((torch.Tensor, torch.nn.Parameter))
 _CPU = torch.device("cpu")
+_LARGEST_ITEM_BYTES = 8
+_SHAPE = operator.attrgetter("shape")
 _traced: dict[str, Operation] = {}  # compiled graphs hold only the fingerprint, for any time
 # A compiled graph may enter forward mode without telling `forward_ad`.
 in_graph = ContextVar("in a compiled graph", default=False)
@@ -94,11 +98,16 @@ def _has_symbols(tensors: Sequence[torch.Tensor]) -> bool:
 def _are_ordinary(tensors: Sequence[torch.Tensor]) -> bool:
     """Whether their memory may be read, with no tracer that must see it happen."""
     return (
-        all(type(tensor) in _ORDINARY and torch._C._has_storage(tensor) for tensor in tensors)
+        _ORDINARY.issuperset(map(type, tensors))
+        and all(map(torch._C._has_storage, tensors))
         and not any(map(torch._is_functional_tensor, tensors))
         and not torch._C._len_torch_dispatch_stack()
         and not torch._C._get_tracing_state()
     )
+
+
+def _may_have_tangents() -> bool:
+    return forward_ad._current_level >= 0 or in_graph.get()
 
 
 def apply_operation(
@@ -114,7 +123,7 @@ def apply_operation(
     results: Sequence[torch.Tensor]
     if torch._C._are_functorch_transforms_active():
         results = _Transformable.apply(operation, *tensors)  # type: ignore[no-untyped-call]
-    elif recording or forward_ad._current_level >= 0 or in_graph.get():
+    elif recording or _may_have_tangents():
         if recording and not operation.is_built and _are_ordinary(tensors):
             operation.start_builds(wanted)
         results = _Eager.apply(operation, *tensors)  # type: ignore[no-untyped-call]
@@ -131,10 +140,20 @@ def _run(operation: Operation, tensors: Sequence[torch.Tensor]) -> tuple[torch.T
 
 
 def _launch(operation: Operation, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    kernel, inputs = operation.kernel, [*map(_as_buffer, tensors)]
-    plan = kernel.plan([tensor.shape for tensor in inputs])
-    results = [_empty(shape, dtype) for _, shape, dtype in plan.results]
-    kernel.launch_at(plan, map(torch.Tensor.data_ptr, inputs), map(torch.Tensor.data_ptr, results))
+    """A kernel may have hundreds of small operands, so the usual call runs no Python for each."""
+    kernel, addresses = operation.kernel, [*map(torch.Tensor.data_ptr, tensors)]
+    if (
+        operation.takes_booleans
+        or not all(addresses)
+        or math.gcd(*addresses) % _LARGEST_ITEM_BYTES
+        or not all(map(torch.Tensor.is_contiguous, tensors))
+        or any(map(torch.Tensor.is_neg, tensors))
+    ):
+        tensors = [*map(_as_buffer, tensors)]
+        addresses = [*map(torch.Tensor.data_ptr, tensors)]
+    plan = kernel.plan([*map(_SHAPE, tensors)])
+    results = [_allocator(dtype)(shape) for _, shape, dtype in plan.results]
+    kernel.launch_at(plan, addresses, map(torch.Tensor.data_ptr, results))
     kernel.trim(results)
     return results
 
@@ -149,13 +168,9 @@ def _as_buffer(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
-def _empty(shape: Sequence[int], dtype: np.dtype[Any]) -> torch.Tensor:
-    return torch.empty(shape, dtype=_torch_dtype(dtype), device=_CPU)
-
-
 @functools.cache
-def _torch_dtype(dtype: np.dtype[Any]) -> Any:
-    return getattr(torch, dtype.name)
+def _allocator(dtype: np.dtype[Any]) -> Callable[[Sequence[int]], torch.Tensor]:
+    return functools.partial(torch.empty, dtype=getattr(torch, dtype.name), device=_CPU)
 
 
 def _operation_of(fingerprint: str) -> Operation:
@@ -169,17 +184,23 @@ def _operation_of(fingerprint: str) -> Operation:
 def _fake_call(tensors: list[torch.Tensor], fingerprint: str) -> list[torch.Tensor]:
     operation = _operation_of(fingerprint)
     shapes = operation.result_shapes(tensor.shape for tensor in tensors)
-    return [_empty(n, np.dtype(t.dtype)) for n, t in zip(shapes, operation.results, strict=True)]
+    return [
+        _allocator(np.dtype(t.dtype))(n) for n, t in zip(shapes, operation.results, strict=True)
+    ]
 
 
-def _remember(ctx: Any, inputs: Sequence[Any], output: Sequence[torch.Tensor]) -> None:
+def _remember(
+    ctx: Any, inputs: Sequence[Any], output: Sequence[torch.Tensor], has_tangents: bool = True
+) -> None:
     operation, *tensors = inputs
     ctx.operation, count = operation, len(operation.outputs)
     saved = [*tensors[: len(operation.inputs)], *(output[k] for k in operation.saved_places)]
     ctx.save_for_backward(*saved)
-    ctx.save_for_forward(*saved)
+    if has_tangents:
+        ctx.save_for_forward(*saved)
     ctx.set_materialize_grads(False)
-    constant = [y for k, y in enumerate(output) if k >= count or not y.is_floating_point()]
+    integers = itertools.compress(output, map(operator.not_, operation.float_outputs))
+    constant = *integers, *output[count:]
     ctx.mark_non_differentiable(*constant)
 
 
@@ -243,7 +264,7 @@ class _Eager(Rules):
     @staticmethod
     def forward(ctx: Any, operation: Operation, *tensors: torch.Tensor) -> Any:
         results = _run(operation, tensors)
-        _remember(ctx, (operation, *tensors), results)
+        _remember(ctx, (operation, *tensors), results, _may_have_tangents())
         return results
 
 
