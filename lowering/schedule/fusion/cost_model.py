@@ -38,6 +38,8 @@ _WIDENING_CYCLES_PER_ELEMENT = 0.5  # to add an element of a tile into a float64
 _SCATTER_START_CYCLES = 2000  # for the first rows of a scatter, which no prefetch has foreseen
 _COST_RATIO_PER_DOUBLING = 0.05  # of a large tile, as there may be few rows
 _MIN_SLANTED_STEPS = 32  # of a side of a triangle or band, as opposed to a padded window
+_COST_RATIO_OF_DOUBLE_MEMORY = 0.3  # for scratch as large as the group's other tensors
+_FREE_L2S = 32  # level 2 caches of memory that are counted with those
 _MAX_COPIES = 8  # of a tensor whose size is unknown
 _INNER_THREADS_COST_RATIO = 1.15  # where threads share the tiles of one batch, not the batches
 
@@ -145,7 +147,7 @@ class _Model:
     """A group of unknown size is scaled to a typical amount of work."""
 
     def __init__(self, group: FusionGroup, inner: Collection[Tensor], target: Target) -> None:
-        self._inner, self._target = inner, target
+        self._inner, self._target = set(inner), target
         self._written = group.owned
         self._is_slanted = any(summary(cut).slanted for cut in group.cuts)
         self._parts = [summary(cut) for cut in group.cuts]
@@ -177,10 +179,14 @@ class _Model:
         self._across = any(
             s.innermost and s.size >= self._bytes / 16 for s in self._sliced.values()
         )
+        self.private_bytes = sum(s.size for t, s in self._sliced.items() if t in self._inner)
+        self._other_bytes = sum(s.size for s in streams.values()) - self.private_bytes
 
-    @property
-    def private_bytes(self) -> float:
-        return sum(stream.size for t, stream in self._sliced.items() if t in self._inner)
+    def memory_ratio(self, size: int, threads: int, copies: int) -> float:
+        """What a user would give in time to be spared the tiles' scratch."""
+        held = self.private_bytes * size / self.rows * threads + copies * self.summed_bytes
+        beside = self._other_bytes + _FREE_L2S * self._target.l2_bytes
+        return 1 + _COST_RATIO_OF_DOUBLE_MEMORY * (held / beside) ** 2
 
     def _computing(self, size: int, tiles: int) -> float:
         lanes = self._target.vector_bytes // 4
@@ -233,6 +239,7 @@ def best_tiling(group: FusionGroup, inner: Collection[Tensor], target: Target) -
         serial = cycles
         if nested and threaded:
             serial = cycles * _INNER_THREADS_COST_RATIO / cores + 3 * rows * _THREAD_LAUNCH_CYCLES
+        serial *= model.memory_ratio(size * (not nested), 1, 0)
         options.append(Tiling(serial / model.scale, size, nested=nested))
         for copies in {min(count, tiles) for count in counts} if group.summed else {tiles}:
             if threaded and copies > 1:
@@ -242,9 +249,10 @@ def best_tiling(group: FusionGroup, inner: Collection[Tensor], target: Target) -
                     3 * copies * model.summed_bytes * _MEMORY_CYCLES_PER_BYTE / cores
                     + _THREAD_LAUNCH_CYCLES
                 )
-                options.append(
-                    Tiling((cycles * share + extra) / model.scale, size, True, copies, nested)
+                total = (cycles * share + extra) * model.memory_ratio(
+                    size * (not nested), cores, copies
                 )
+                options.append(Tiling(total / model.scale, size, True, copies, nested))
 
     def rank(option: Tiling) -> tuple[bool, float, Tiling]:
         excess = model.work * option.size / rows / max(target.min_parallel_instructions, 1)
