@@ -2,10 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-import autodiff.implicit  # noqa: F401 (it gives fixed points their gradient)
-from autodiff.forward import jvp
-from autodiff.reverse import differentiate
+from te.core.collector import collecting_rarely
 from te.lazy import on_first_use
+
+with collecting_rarely():  # beside PyTorch's heap, one full collection takes as long as the import
+    import autodiff.implicit  # noqa: F401 (it gives fixed points their gradient)
+    from autodiff.forward import jvp
+    from autodiff.reverse import differentiate
 
 if TYPE_CHECKING:
     from autodiff.runtime.custom import custom_op

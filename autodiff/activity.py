@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from autodiff.sweep import differentiable_leaves
 from te.core import dtypes
+from te.core.graphs import reachable
 from te.ir.rules import GradientRule
 from te.ir.stages import Nest, Stage
 from te.ir.tensor import Tensor
@@ -12,15 +13,9 @@ from te.ir.tensor import Tensor
 Edges = Mapping[Tensor, Sequence[Tensor]]
 
 
-def _reachable(starts: Iterable[Tensor], edges: Edges, stop: Iterable[Tensor] = ()) -> list[Tensor]:
-    found = list(dict.fromkeys(starts))
-    seen = {*found, *stop}
-    for tensor in found:
-        for other in edges.get(tensor, ()):
-            if other not in seen:
-                seen.add(other)
-                found.append(other)
-    return found
+def _reachable(starts: Iterable[Tensor], edges: Edges, stop: Sequence[Tensor] = ()) -> list[Tensor]:
+    avoided = set(stop)
+    return reachable(starts, lambda tensor: (t for t in edges.get(tensor, ()) if t not in avoided))
 
 
 def _reversed(edges: Edges) -> Edges:

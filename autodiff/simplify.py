@@ -5,20 +5,24 @@ that use, and equal stages merged. The user's own stages are left as they are.
 """
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from autodiff.algebra import simplified
 from autodiff.factor import factor_polynomials
 from te.core.nodes import Node, reads_data, walk
 from te.index.domains import estimated_points
 from te.ir.graph import attach_in_order, checks_of, stages_of, tensors_of
+from te.ir.printer import listing
 from te.ir.stages import Nest, Place, Stage, Write
 from te.ir.tensor import Tensor
+from te.ir.verify import verify_stages
 from te.transforms.canonicalise import canonicalise_stage
 from te.transforms.cse import eliminate_common_stages
 from te.transforms.heuristics import estimated_size
 from te.transforms.inline import definable, has_reduction, inline, usage_of
 from te.transforms.materialise import MAX_FOLDED_NODES
 from te.transforms.rounding import StrictValues
+from te.transforms.runner import Pipeline
 from te.transforms.views import is_view, view_definition
 
 
@@ -43,20 +47,44 @@ def simplify_gradient(
             if isinstance(stage, Nest) and not kept.issuperset(stage.outputs):
                 stages.append(stage.with_writes(w for w in stage.writes if w.tensor not in kept))
     written = set(walk(node for stage in given for node in stage.nodes()))
-    strict = StrictValues(stages_of(results))
+    context = _Context(results, written, StrictValues(stages_of(results)))
 
-    def fixed(node: Node) -> bool:
-        """The user's own nodes stay as written, so that they can be shared."""
-        return node.op == "var" or node in written or node in strict
+    def verify(new: list[Stage]) -> None:
+        verify_stages(new, results=results)
 
-    def simplify_stage(stage: Stage) -> list[Stage]:
+    return _attached(Pipeline("gradient", PASSES, listing, verify).run(stages, context), results)
+
+
+class _Context(NamedTuple):
+    """`written` are the user's own nodes, which stay as they are, so that they can be shared."""
+
+    results: Sequence[Tensor]
+    written: set[Node]
+    strict: StrictValues
+
+    def is_fixed(self, node: Node) -> bool:
+        return node.op == "var" or node in self.written or node in self.strict
+
+    def simplified(self, stage: Stage) -> list[Stage]:
         tidied = canonicalise_stage(stage)
-        parts = [part.map(lambda nodes: simplified(nodes, fixed)) for part in tidied]
+        parts = [part.map(lambda nodes: simplified(nodes, self.is_fixed)) for part in tidied]
         return [piece for part in parts for piece in canonicalise_stage(part)]
 
-    stages = [part for stage in stages for part in simplify_stage(stage)]
-    stages = eliminate_common_stages(inline(stages, results, is_view, simplify_stage), results)
-    usage, wanted = usage_of(stages), set(results)
+
+def simplify_stages(stages: list[Stage], context: _Context) -> list[Stage]:
+    return [part for stage in stages for part in context.simplified(stage)]
+
+
+def inline_views(stages: list[Stage], context: _Context) -> list[Stage]:
+    return inline(stages, context.results, is_view, context.simplified)
+
+
+def merge_equal_stages(stages: list[Stage], context: _Context) -> list[Stage]:
+    return eliminate_common_stages(stages, context.results)
+
+
+def inline_single_uses(stages: list[Stage], context: _Context) -> list[Stage]:
+    usage, wanted = usage_of(stages), set(context.results)
     siblings = {tensor for stage in stages if len(stage.outputs) > 1 for tensor in stage.outputs}
 
     def is_used_once(write: Write) -> bool:
@@ -65,9 +93,11 @@ def simplify_gradient(
         small = once and tensor not in wanted and len(walk([write.value])) < MAX_FOLDED_NODES
         return (small and not (tensor in siblings and has_reduction(write.value))) or is_view(write)
 
-    stages = _with_copies_renamed(inline(stages, results, is_used_once, simplify_stage), wanted)
-    stages = [stage.map(lambda nodes: factor_polynomials(nodes, fixed)) for stage in stages]
-    return _attached(stages, results)
+    return inline(stages, context.results, is_used_once, context.simplified)
+
+
+def factor_with_sympy(stages: list[Stage], context: _Context) -> list[Stage]:
+    return [s.map(lambda nodes: factor_polynomials(nodes, context.is_fixed)) for s in stages]
 
 
 def _repeats(tensor: Tensor) -> bool:
@@ -78,10 +108,10 @@ def _repeats(tensor: Tensor) -> bool:
     return estimated_points([axis for axis in view.axes if axis not in view.value.free]) > 1
 
 
-def _with_copies_renamed(stages: list[Stage], results: set[Tensor]) -> list[Stage]:
+def rename_copies(stages: list[Stage], context: _Context) -> list[Stage]:
     """Where a result only copies a derived tensor, compute that tensor as the result."""
     written = {tensor for stage in stages for tensor in stage.outputs}
-    defined = definable(stages)
+    defined, results = definable(stages), set(context.results)
     renamed: dict[Tensor, Tensor] = {}
     kept = []
     for stage in stages:
@@ -96,6 +126,16 @@ def _with_copies_renamed(stages: list[Stage], results: set[Tensor]) -> list[Stag
                 continue
         kept.append(stage)
     return [_renamed(stage, renamed) for stage in kept]
+
+
+PASSES = (
+    simplify_stages,
+    inline_views,
+    merge_equal_stages,
+    inline_single_uses,
+    rename_copies,
+    factor_with_sympy,
+)
 
 
 def _renamed(stage: Stage, names: dict[Tensor, Tensor]) -> Stage:

@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from te.core.collector import collecting_rarely
+
 
 def on_first_use(
     package: dict[str, Any], homes: Mapping[str, str], cures: Mapping[str, str] | None = None
@@ -17,7 +19,8 @@ def on_first_use(
         if name not in homes:
             cure = f". Write {cures[name]}." if cures and name in cures else ""
             raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}{cure}")
-        home = importlib.import_module(homes[name])
+        with collecting_rarely():
+            home = importlib.import_module(homes[name])
         package[name] = (
             home if homes[name] == f"{package['__name__']}.{name}" else getattr(home, name)
         )

@@ -321,3 +321,16 @@ def test_compile_takes_forward_mode():
         return func.jvp(lambda y: straight_through(y), (x,), (x,))[1]
 
     assert_close(compiled(tangent)(VALUES), 3 * VALUES)
+
+
+def test_a_repeated_call_still_sees_state_autocast_and_layout():
+    state = {"gain": 2}
+    op, x = autodiff.custom_op(lambda a, b: a * b * state["gain"]), torch.ones(4)
+    for state["gain"] in 2, 2, 3, 3:
+        assert op(x, x).tolist() == [state["gain"]] * 4
+    narrow = autodiff.custom_op(lambda a, b: a + 1)
+    assert [narrow(x.bfloat16(), x).dtype for _ in "12"] == [torch.bfloat16] * 2
+    with torch.autocast("cpu"):
+        assert narrow(x.bfloat16(), x).dtype is torch.float32
+    with pytest.raises(ValueError, match="dense tensors"):
+        op(x.to_sparse(), x)

@@ -3,6 +3,7 @@
 import math
 import re
 
+import numpy as np
 import pytest
 
 import te
@@ -16,7 +17,7 @@ from te import ops
 from te.core.nodes import TRUE
 from te.ir.naming import TensorNames
 from te.ir.sizes import shape_value
-from tests.lowering.harness import AVX2, with_gradients
+from tests.lowering.harness import AVX2, EAGER, Call, normal, with_gradients
 from tests.lowering.operators import call_of, over
 
 x = te.placeholder((2048, 1024), name="x")
@@ -202,3 +203,23 @@ def test_a_product_along_a_symbolic_axis_packs_its_operands():
     a, b = (te.placeholder((te.var("n"), 768), name=name) for name in "ab")
     packed = scratch(scheduled([ops.matmul(ops.transpose(a), b)], a, b))
     assert {"a_packed", "b_packed"} <= set(packed)
+
+
+@pytest.mark.parametrize("width", [5, 16, 37])
+def test_a_row_rotated_by_data_is_read_straight_and_so_is_its_gradient(width):
+    rows, shift = te.placeholder((6, 40, width), name="rows"), te.placeholder((6,), "int64")
+    y = te.compute(rows.shape, lambda q, i, j: rows[q, i, (j - shift[q]) % width] ** 2)
+    outputs, inputs = with_gradients([y], [rows, shift])
+    shifts = np.array([0, 1, -3, width, 2**62 + 5, -(2**40)])
+    arrays = [normal(rows), shifts, normal(inputs[-1])]
+    expected = np.stack([np.roll(a, s % width, 1) ** 2 for a, s in zip(*arrays[:2], strict=True)])
+    assert np.array_equal(Call(outputs, inputs, arrays).expected()[0], expected)
+    Call(outputs, inputs, arrays).check_on(EAGER[0], EAGER[2])
+    assert "+=" not in te.pretty(outputs)
+    assert width < 16 or "gather" not in emit_c(lower_for(AVX2, outputs, inputs))
+
+
+def test_a_stack_that_is_only_taken_apart_is_not_stored():
+    pairs = ops.stack([x * 2, x + 1], -1)
+    y = te.compute((16, *x.shape), lambda c, i, j: pairs[i, j, 0] * c + pairs[i, j, 1])
+    assert not scratch(scheduled([y], x))
