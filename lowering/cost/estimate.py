@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from lowering.cost.algebra.points import Count
 from lowering.cost.algebra.symbolic import (
@@ -166,7 +166,7 @@ def folded(stages: Sequence[PerformanceEstimate]) -> PerformanceEstimate:
     """One row for several. Its peak is left out."""
     sums = {line: sum(getattr(stage, line) for stage in stages) for line in Work._fields}
     bounds = frozenset(line for stage in stages for line in stage.upper_bounds)
-    return PerformanceEstimate(**sums, upper_bounds=bounds)
+    return PerformanceEstimate(**cast(dict[str, Any], sums), upper_bounds=bounds)
 
 
 def _notes(estimate: PerformanceEstimate) -> list[str]:

@@ -102,12 +102,12 @@ class _LoopPrinter(Printer):
                 left, right = (", ".join(self.element(*a) for a in p) for p in (results, operands))
                 return f"{left} = {routine.name}({right})"
         assert isinstance(statement, loops.Fail)
-        index, extent = map(self, statement.details[:2])
+        found, extent = map(self, statement.details[:2])
         target = self.checks[statement.number].target
         if target == Check.RUN_TIME_SIZE:
-            return f"grow {extent} to hold {index}"
+            return f"grow {extent} to hold {found}"
         errors = {Check.MAX_STEPS: "RuntimeError", Check.EXPONENT: "ValueError"}
-        return f"raise {errors.get(target, 'IndexError')}({index})"
+        return f"raise {errors.get(target, 'IndexError')}({found})"
 
 
 def names_in(program: Program) -> TensorNames:

@@ -39,9 +39,9 @@ class Structure:
             return tuple([self.encode(item) for item in value])
         if isinstance(value, Tensor):
             return self._tensor(value)
-        if dataclasses.is_dataclass(value):
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = (field for field in dataclasses.fields(value) if field.compare)
-            return type(value), self.encode([getattr(value, field.name) for field in fields])
+            return self.encode([type(value), *(getattr(value, field.name) for field in fields)])
         return value
 
     def encode_label(self, label: Label) -> Hashable:
@@ -69,7 +69,8 @@ class Structure:
     def _tensor(self, tensor: Tensor) -> int:
         if tensor not in self._numbers:
             extents = self.encode(tensor.extents)
-            self._add(tensor, (type(tensor), self._operand(storage(tensor)), tensor.dtype, extents))
+            kind: object = type(tensor)
+            self._add(tensor, (kind, self._operand(storage(tensor)), tensor.dtype, extents))
         return self._numbers[tensor]
 
     def _operand(self, operand: Operand) -> int:

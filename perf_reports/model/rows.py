@@ -187,6 +187,6 @@ def _in_float64(call: Call, given: dict[Value, torch.Tensor]) -> list[Any]:
         return given[leaf] if leaf in given else torch.empty(leaf.shape, dtype=leaf.dtype)
 
     args, kwargs = mapped(argument, (call.args, call.kwargs))
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         results = pytree.tree_leaves(call.op(*args, **kwargs))
     return [y.double() if y is not None and y.is_floating_point() else y for y in results]

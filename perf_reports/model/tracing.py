@@ -52,6 +52,7 @@ def _state_of(model: Any) -> list[torch.Tensor]:
 
 def _recorded(model: Any, example_inputs: Any, computes: bool) -> Pass:
     recorder, state = Recorder(is_faithful=False, computes=computes), _state_of(model)
+    kwargs: dict[str, Any]
     if isinstance(model, ExportedProgram):
         function, args, kwargs = (
             _Exported(model, recorder).run,
@@ -60,7 +61,7 @@ def _recorded(model: Any, example_inputs: Any, computes: bool) -> Pass:
         )
     else:
         function, (args, kwargs) = model, arguments_of(example_inputs)
-    with torch.enable_grad(), _noting_modules(model, recorder), recorder.recording():  # type: ignore[no-untyped-call]
+    with torch.enable_grad(), _noting_modules(model, recorder), recorder.recording():
         before = [recorder.value_of(tensor) for tensor in state]
         returned = pytree.tree_leaves(_unpacked(run_program(function, *args, **kwargs)))
         results = [recorder.value_of(y) for y in returned if isinstance(y, torch.Tensor)]

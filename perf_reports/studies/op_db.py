@@ -11,7 +11,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -44,7 +44,8 @@ def operators() -> list[Any]:
     return [
         info
         for info in op_db
-        if info.supports_autograd and torch.float64 in info.supported_backward_dtypes("cpu")
+        if info.supports_autograd
+        and torch.float64 in cast(Any, info).supported_backward_dtypes("cpu")
     ]
 
 
@@ -83,13 +84,10 @@ def compare(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> No
             what, theirs = "gradient", theirs.to_dense()
             is_free = ~theirs.isfinite() | (~actual.isfinite() & (not is_finite))
             actual = torch.where(is_free, theirs, actual)
-        narrow = (
-            {} if all(x.dtype.itemsize == 8 for _, x in moving) else {"rtol": 1e-3, "atol": 1e-3}
-        )
-        torch.testing.assert_close(
-            actual, theirs.detach(), **_TOLERANCE | narrow, equal_nan=True,
-            msg=lambda text, what=what: f"The {what} differs. {text}",
-        )  # fmt: skip
+        options: dict[str, Any] = _TOLERANCE | {"msg": f"The {what} differs. {{}}".format}
+        if any(x.dtype.itemsize < 8 for _, x in moving):
+            options |= {"rtol": 1e-3, "atol": 1e-3}
+        torch.testing.assert_close(actual, theirs.detach(), equal_nan=True, **options)
 
 
 def _as_function(info: Any, sample: Any) -> tuple[Callable[..., Any], list[torch.Tensor]]:

@@ -36,7 +36,10 @@ def broadcast_shape(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
 def broadcast_read(tensor: Tensor, index: Sequence[Any]) -> Expr:
     """The element of `tensor` that broadcasting puts at `index`."""
     own = index[len(index) - tensor.ndim :]
-    return tensor[tuple(0 if n == 1 else i for n, i in zip(tensor.shape, own, strict=True))]
+    element: Expr = tensor[
+        tuple(0 if n == 1 else i for n, i in zip(tensor.shape, own, strict=True))
+    ]
+    return element
 
 
 def _as_operand(value: Any) -> Any:

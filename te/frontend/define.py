@@ -325,7 +325,8 @@ def init_element(init: Any, index: Sequence[Node], shape: Sequence[Node], name: 
             f"The init of {name} must be a number or have shape {tuple(shape)}, "
             f"but {init.name} has shape {init.shape}."
         )
-    return init[tuple(map(Expr, index))]
+    element: Expr = init[tuple(map(Expr, index))]
+    return element
 
 
 def is_whole_number(init: Any) -> bool:

@@ -91,6 +91,10 @@ rsqrt = _math("rsqrt", "1 / sqrt(x).", lambda x: 1 / np.sqrt(x), 24,
 hypot = _math("hypot", "sqrt(a**2 + b**2), without overflow. Its slopes at the origin are 0.",
               np.hypot, 32, lambda r, a, b: (When(r != 0, a / r), When(r != 0, b / r)))
 
+# Annotated where a derivative names a function that is defined after it.
+cos: Callable[..., Any]
+cosh: Callable[..., Any]
+digamma: Callable[..., Any]
 sin = _math("sin", "The sine of x radians.", np.sin, 30, lambda r, x: cos(x))
 cos = _math("cos", "The cosine of x radians.", np.cos, 30, lambda r, x: -sin(x))
 tan = _math("tan", "The tangent of x radians.", np.tan, 50, lambda r, x: 1 + r * r)

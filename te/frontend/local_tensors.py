@@ -61,7 +61,7 @@ class LocalTensor(Tensor):
             "cannot be stored or sorted. Read it there, or apply this to the whole tensor first."
         )
 
-    stages = property(_refuse, lambda self, _: None)  # type: ignore[assignment]
+    stages = property(_refuse, lambda self, _: None)
 
 
 def as_local(value: Any) -> Any:

@@ -126,7 +126,7 @@ def _clocks(name: str, axes: Sequence[Node], along: Any, reverse: Any) -> Clocks
             raise TypeError(f"The axis of {name} must be an integer or a tuple, not {axis!r}.")
         if not -len(axes) <= axis < len(axes):
             raise ValueError(f"{name} has {len(axes)} axes, so it cannot run along axis {axis}.")
-        clocks[int(axis) % len(axes)] = Clock(axes[axis], bool(backwards))
+        clocks[int(axis) % len(axes)] = Clock(axes[int(axis)], bool(backwards))
     if not along or len(clocks) < len(along):
         raise ValueError(f"{name} must run along one or more different axes, not {along!r}.")
     return clocks

@@ -67,7 +67,7 @@ class States:
                 self._require(isinstance(found, dict) and found.keys() == like.keys(), like, found)
                 parts = [found[key] for key in like]
             else:
-                parts = found if isinstance(found, list | tuple) else [found]
+                parts = [*found] if isinstance(found, list | tuple) else [found]
                 self._require(len(parts) == len(like), like, found)
             pairs = zip(_children(like), parts, strict=True)
             return [leaf for child, part in pairs for leaf in leaves(child, part)]

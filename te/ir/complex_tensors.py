@@ -46,7 +46,7 @@ class ComplexTensor(Tensor):
             "Take it apart with te.real and te.imag."
         )
 
-    stages = property(_refuse, lambda self, _: None)  # type: ignore[assignment]
+    stages = property(_refuse, lambda self, _: None)
 
     def _repr_latex_(self) -> str:
         return to_pairs(self)._repr_latex_()

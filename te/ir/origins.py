@@ -100,7 +100,8 @@ def assigned_name() -> str | None:
         name = _target(frame.f_code, frame.f_code.co_filename, frame.f_lasti)
         if name != _RETURNED:
             return name or function
-        frame, function = frame.f_back, function or frame.f_code.co_name.strip("_")
+        function = function or frame.f_code.co_name.strip("_")
+        frame = frame.f_back
     return function
 
 

@@ -80,7 +80,9 @@ def scaled_dot_product_attention(
             x if x is None else _with_head_groups(x, groups, heads)
             for x in (query, key, value, attn_mask)
         ]
-        y = scaled_dot_product_attention(*operands, dropout_p, is_causal, scale, seed=seed)
+        arguments: list[Any] = [*operands, dropout_p, is_causal, scale]
+        options: dict[str, Any] = {"seed": seed}
+        y = scaled_dot_product_attention(*arguments, **options)
         return reshaped(y, (*y.shape[:-4], heads, *y.shape[-2:]), name)
     query, (queries, depth), keys = as_float(query), query.shape[-2:], key.shape[-2]
     require_shape(key, f"To match {query.name} {query.shape}, a key", (*key.shape[:-1], depth))

@@ -83,7 +83,8 @@ class Image(NamedTuple):
         return tuple(items[CHANNELS_FIRST[self.rank].index(letter)] for letter in self.layout)
 
     def at(self, *index: Any) -> Expr:
-        return self.tensor[self.arranged(index)]
+        element: Expr = self.tensor[self.arranged(index)]
+        return element
 
     def define(self, sizes: Sequence[Size], element: Callable[..., Any], name: str) -> "Image":
         """A new image in the same layout, from `element(n, c, *position)`."""

@@ -176,7 +176,8 @@ class _Bins:
             size = exact_quotient(extent, count)
             if count != 1 and not isinstance(size, int):
                 return None
-            windows.append(Window(extent, size, 1 if count == 1 else size, 1, 0, 0))
+            stride = size if isinstance(size, int) and count != 1 else 1
+            windows.append(Window(extent, size, stride, 1, 0, 0))
         return windows
 
     def pixels(self, position: Sequence[Any]) -> tuple[list[Expr], Size]:

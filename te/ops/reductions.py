@@ -186,7 +186,7 @@ def _running(name: str, x: Tensor, axis: int | None, dtype: Any, reverse: bool) 
         value = x[index].astype(dtype).astype(working)
         return before + value if is_sum else before * value
 
-    result = te.scan(x.shape, step, 0 if is_sum else 1, at, bool(reverse), working, name)
+    result: Tensor = te.scan(x.shape, step, 0 if is_sum else 1, at, bool(reverse), working, name)
     return result if working == dtype else result.astype(dtype)
 
 
@@ -218,7 +218,7 @@ def logcumsumexp(x: Tensor, axis: int | None = None) -> Tensor:
     def step(out: Tensor, *i: Any) -> Any:
         return te.logaddexp(out[replaced(i, at, i[at] - 1)], x[i].astype(working))
 
-    result = te.scan(x.shape, step, -math.inf, at, dtype=working, name="logcumsumexp")
+    result: Tensor = te.scan(x.shape, step, -math.inf, at, dtype=working, name="logcumsumexp")
     return result if working == x.dtype else result.astype(x.dtype)
 
 

@@ -95,7 +95,7 @@ def resampled(
         new, old = greatest(size - 1, 1), extent - 1
 
     def element(*index: Any) -> Any:
-        def at(position: Any) -> Expr:
+        def at(position: Any) -> Any:
             return x[replaced(index, axis, te.min(position, extent - 1))]
 
         i = index[axis]

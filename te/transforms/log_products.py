@@ -141,7 +141,7 @@ class _Factorer:
 
     def _where_needed(self, written: Node, axis: Node, is_good: Node) -> Node:
         last = used_axes(self._write.axes, [written])[-1]
-        column = variable(last.data.name, *last.args, role="reduce")
+        column = variable(last.data.name, last.args[0], last.args[1], role="reduce")
         (is_bad,) = substitute([apply("not", is_good)], {last: column})
         redo = self._stored(reduce_over("max", [column], is_bad), "redo")
         steps = apply("select", redo, axis.args[1], ZERO)

@@ -24,11 +24,11 @@ _TRANSPARENT = ("exact", "cast", "round_half")
 
 
 class _Change(NamedTuple):
-    """A value gains `rate * c[index]`, or is multiplied by the exponential of that."""
+    """A value gains `rate * c[at]`, or is multiplied by the exponential of that."""
 
     scales: bool
     rate: float
-    index: tuple[Node, ...]
+    at: tuple[Node, ...]
 
 
 class _Irregular(Exception):
@@ -81,8 +81,8 @@ def _change_of(root: Node, moved: dict[Tensor, tuple[Write, _Change]]) -> _Chang
         found[node] = None
         if node.op == "load" and node.data in moved:
             write, change = moved[node.data]
-            index = substitute(change.index, dict(zip(write.index, node.args, strict=True)))
-            found[node] = change._replace(index=tuple(index))
+            index = substitute(change.at, dict(zip(write.index, node.args, strict=True)))
+            found[node] = change._replace(at=tuple(index))
         elif is_open(node) and any(changes := [found[arg] for arg in node.args]):
             found[node] = _through(node, changes)
     return found[root]
@@ -90,7 +90,7 @@ def _change_of(root: Node, moved: dict[Tensor, tuple[Write, _Change]]) -> _Chang
 
 def _through(node: Node, changes: Sequence[_Change | None]) -> _Change | None:
     some = next(filter(None, changes))
-    if any(c and (c.scales, c.index) != (some.scales, some.index) for c in changes):
+    if any(c and (c.scales, c.at) != (some.scales, some.at) for c in changes):
         raise _Irregular
     rates, op = [change.rate if change else 0.0 for change in changes], node.op
     rate: float
@@ -118,4 +118,4 @@ def _keeps_change(node: Node, change: _Change, rates: Sequence[float]) -> bool:
         return all(r == change.rate or (change.scales and is_const(a, 0)) for a, r in sides)
     if node.op != "reduce" or node.data.kind != "sum" or not change.scales:
         return False
-    return all(at.free.isdisjoint(Reduction.of(node).axes) for at in change.index)
+    return all(at.free.isdisjoint(Reduction.of(node).axes) for at in change.at)

@@ -66,5 +66,7 @@ def test_scratch_whose_size_would_wrap_around_is_a_memory_error(optimize):
         te.compute((), lambda: square[n // 2, 0] * square[n // 3, 0]), [], optimize
     )
     assert kernel(sizes={n: 9}) == np.float32(20)
-    with pytest.raises(MemoryError, match="square would have shape"):
+    with pytest.raises(
+        MemoryError, match=r"square would have shape|no memory for the intermediate"
+    ):
         kernel(sizes={n: 2**32})

@@ -13,7 +13,7 @@ from tests.programs import random_program
 def test_normal_form_means_what_was_written(seed, monkeypatch):
     options = {"scale": "small" if seed % 2 else "tiny", "ties": seed % 3 == 0}
     tidied = random_program(seed, **options).evaluate()
-    for module in ("te.frontend.define", "te.frontend.scan"):
+    for module in ("te.frontend.define", "te.transforms.outline"):
         monkeypatch.setattr(f"{module}.canonicalise_stage", lambda stage: [stage])
     for actual, expected in zip(tidied, random_program(seed, **options).evaluate(), strict=True):
         assert np.isfinite(actual).all()

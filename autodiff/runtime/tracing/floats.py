@@ -86,7 +86,8 @@ class RunTimeFloat(Operators):
         return type(self._formula.value(self._guards.floats))
 
     def element(self) -> Expr:
-        return self._guards.input_for(self._formula)[()]
+        element: Expr = self._guards.input_for(self._formula)[()]
+        return element
 
     def _operate(self, op: str, *operands: Any) -> Any:
         if any(isinstance(operand, Expr | Tensor) for operand in operands):

@@ -132,7 +132,7 @@ class Ports:
             self._issue(port, registers)
             aligned = all(c % lanes == 0 for c in Poly.of(place.start).terms.values())
             self._issue(f"split {port}", 0 if aligned else registers)
-        elif stride == 2 and port == "load":
+        elif (stride == 2 or place.rotation) and port == "load":
             for each in ("load", "load", "split load", "any"):
                 self._issue(each, registers)
         else:

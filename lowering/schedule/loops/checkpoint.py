@@ -86,7 +86,8 @@ class _Plan:
     ) -> None:
         self.loop, self._items, self._kept, self._whole = loop, items, kept, whole
         self._histories, self._context = histories, context
-        self._readers = [x for x in items if _is_reverse(x, loop) and _reads(x, kept)]
+        loops = (item for item in items if isinstance(item, Loop))
+        self._readers = [x for x in loops if _is_reverse(x, loop) and _reads(x, kept)]
         self._lags = {tensor: [loop.carried.get(tensor) or 0] for tensor in loop.time_dimensions}
         for reader in self._readers:
             for read in (n for stage in reader.stages for n in stage.loads if n.data in kept):
@@ -187,8 +188,9 @@ class _Plan:
         steps, taps = self.loop.time.args[1], []
         count = maximum(quotient(Poly.of(steps) - 1, self._segment_steps), 0)
         for state in dict.fromkeys(tensor for stage in stages for tensor in stage.outputs):
-            d = self.loop.time_dimensions[state]
-            for lag in range(1, max(self._lags[state]) + 1) if d is not None else ():
+            if (d := self.loop.time_dimensions[state]) is None:
+                continue
+            for lag in range(1, max(self._lags[state]) + 1):
                 saved = resized(state.like(f"{state.name}_checkpoint"), {d: count})
                 axes = axes_for(saved)
                 at = with_index(axes, d, self._before(Poly.of(axes[d]) + 1, lag))
@@ -300,10 +302,9 @@ class _Plan:
         return Loop((*restoring, *in_segment(forward), *in_segment(reader))), rings
 
 
-def _is_reverse(item: Item, loop: Loop) -> bool:
-    if not isinstance(item, Loop) or item.clock.settles:
-        return False
-    return item.clock.reverse != loop.clock.reverse and item.time.args == loop.time.args
+def _is_reverse(other: Loop, loop: Loop) -> bool:
+    is_opposite = other.clock.reverse != loop.clock.reverse and not other.clock.settles
+    return is_opposite and other.time.args == loop.time.args
 
 
 def _reads(item: Item, tensors: Sequence[Tensor]) -> bool:

@@ -70,7 +70,9 @@ class _Planner:
 
     def _cheap_definition(self, tensor: Tensor, loop: Loop) -> Nest | None:
         """As a stage outside any loop."""
-        stage, *others = self._writers.get(tensor) or [None]
+        if tensor not in self._writers:
+            return None
+        stage, *others = self._writers[tensor]
         if others or not isinstance(stage, Nest) or len(stage.clocks) > 1:
             return None
         if tensor in self._carried or not self._histories.is_large(tensor, loop):
@@ -81,7 +83,9 @@ class _Planner:
         )
         if more or not is_in_loops or not is_definition(write, stage) or write.guard is not TRUE:
             return None
-        steps = {axis: variable(axis.data.name, *axis.args) for axis in stage.time_axes}
+        steps = {
+            axis: variable(axis.data.name, axis.args[0], axis.args[1]) for axis in stage.time_axes
+        }
         nest = Nest((write,)).inside(stage.time_axes).substitute(steps)
         is_cheap = work(nest.writes) <= MAX_RECOMPUTED_INSTRUCTIONS * estimated_size(tensor)
         return (

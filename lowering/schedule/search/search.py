@@ -184,7 +184,7 @@ class Search:
             shares = any(loop not in access.free for access in accesses)
             if loop in vector:
                 return shares or bool(features.totals) or loop in masked
-            fills_lines = any(
+            fills_lines = bool(vector) and any(
                 a.combine and 0 < (a.stride(loop) or 0) * a.item < LINE_BYTES for a in accesses
             )
             is_across = any(a.stride(loop) == 1 for a in strided)

@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo import callback_handler, config
+from torch._dynamo import config
+from torch._dynamo.callback import callback_handler
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._subclasses.fake_tensor import FakeTensor

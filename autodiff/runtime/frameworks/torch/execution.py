@@ -123,9 +123,8 @@ class Executable:
         def run(tensors: Tensors, numbers: list[Any]) -> None:
             fill = functools.partial(_filled, tensors, numbers)
             found = function(*mapped(fill, args), **mapped(fill, kwargs))
-            tensors.update(
-                zip(call.results, [found] if call.is_single else found or (), strict=True)
-            )  # type: ignore[arg-type]
+            pairs: Any = zip(call.results, [found] if call.is_single else found or (), strict=True)
+            tensors.update(pairs)
 
         return run
 
@@ -183,7 +182,7 @@ def _changed(tensor: torch.Tensor, changes: Sequence[Change]) -> torch.Tensor:
 
 
 def _permuting(order: Sequence[int] | None) -> list[Change]:
-    return [] if order is None else [lambda tensor: tensor.permute(order)]
+    return [] if order is None else [lambda tensor: tensor.permute(*order)]
 
 
 def _copied(tensor: torch.Tensor) -> torch.Tensor:

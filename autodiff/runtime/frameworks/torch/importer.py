@@ -68,7 +68,7 @@ class Imported:
         tensors = [x for x in given.values() if isinstance(x, Tensor)]
         sizes = _Sizes([node for tensor in tensors for node in tensor.extents])
         recorder = Recorder(sizes.symbols)
-        with torch.inference_mode(False), torch.enable_grad(), recorder.recording():  # type: ignore[no-untyped-call]
+        with torch.inference_mode(False), torch.enable_grad(), recorder.recording():
             stand_ins = {x: _stand_in(recorder, x, sizes, with_autograd) for x in tensors}
             inputs = {recorder.value_of(stand_in): x for x, stand_in in stand_ins.items()}
             new = {place: stand_ins[x] for place, x in given.items() if isinstance(x, Tensor)}

@@ -107,7 +107,7 @@ class Recorder:
         self._fake_mode = fake_tensor.FakeTensorMode(
             allow_non_fake_inputs=True,
             allow_fallback_kernels=False,
-            shape_env=symbols and symbols.environment,
+            shape_env=symbols.environment if symbols else None,
         )
         self._values: dict[int, tuple[torch.Tensor, Value]] = {}
         self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -150,7 +150,7 @@ class Recorder:
         """A stand-in for a tensor."""
         self._is_paused = True
         try:
-            with torch._C.DisableTorchFunction(), torch.enable_grad():  # type: ignore[no-untyped-call]
+            with torch._C.DisableTorchFunction(), torch.enable_grad():
                 tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
                 tensor.requires_grad_(requires_grad)
                 if requires_grad and not is_leaf:  # a leaf cannot be updated in place
@@ -166,7 +166,8 @@ class Recorder:
         with torch._C.DisableTorchFunction():
             tensor = self.stand_in(tensor)
             _bring_up_to_date(tensor)
-            return self._value(torch._from_functional_tensor(tensor))
+            value: Value = self._value(torch._from_functional_tensor(tensor))
+            return value
 
     def stand_in(self, leaf: Any) -> Any:
         """A tensor that the program has captured is a constant, and is never written to."""
@@ -253,9 +254,8 @@ class Recorder:
         if _is_composite(op):  # autograd takes these apart, but a decomposition is below it
             with self._dispatch:
                 return op._op_dk(_COMPOSITE, *args, **kwargs)
-        call = Call(
-            op, *mapped(self._value, (args, kwargs)), self._origin(), torch.is_grad_enabled()
-        )
+        operands, options = mapped(self._value, (args, kwargs))
+        call = Call(op, operands, options, self._origin(), torch.is_grad_enabled())
         hides_updates = op is aten.native_batch_norm.default and args[5] and args[3] is not None
         if op._schema.is_mutable or hides_updates:
             raise self.refusal(call.name, "PyTorch has no form of it that leaves its input alone")
@@ -350,5 +350,5 @@ def _is_traced(tensor: torch.Tensor) -> bool:
 
 def _bring_up_to_date(tensor: torch.Tensor) -> None:
     """A view is taken again after an update, and keeps its gradient in any mode."""
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
-        torch._sync(tensor)  # type: ignore[attr-defined]
+    with torch.enable_grad():
+        torch._sync(tensor)  # type: ignore[attr-defined, no-untyped-call]

@@ -27,6 +27,7 @@ from autodiff.runtime.frameworks.torch.symbols import LEAST_SIZE, Symbols, formu
 
 Split = Callable[[fx.GraphModule, fx.Node], Callable[..., Any]]
 
+_C: Any = torch._C  # its stubs leave out some functions
 _MOST_VERSIONS = 64  # of one segment, beyond which PyTorch runs it
 # An update of an input costs two copies of it, so PyTorch makes that of a larger one, in place.
 _LARGEST_UPDATE_ELEMENTS = 2**16
@@ -144,7 +145,7 @@ class _Version:
 
     def _shares_updated(self, arguments: Sequence[Any]) -> bool:
         """The recording took each input to have memory of its own."""
-        memory = [isinstance(x, torch.Tensor) and torch._C._storage_id(x) for x in arguments]
+        memory = [isinstance(x, torch.Tensor) and _C._storage_id(x) for x in arguments]
         return any(memory.count(memory[place]) > 1 for place in self._updated)
 
 
@@ -210,7 +211,7 @@ class _Runner(fx.Interpreter):
         recorder = self.recorder
         with recorder.recording(), recorder.noting_saved():
             stand_ins = [
-                recorder.input(*layout, x.dtype, x.requires_grad, x.is_leaf)
+                recorder.input(layout[0], layout[1], x.dtype, x.requires_grad, x.is_leaf)
                 if isinstance(x, torch.Tensor)
                 else layout
                 for x, layout in zip(arguments, layouts, strict=True)
@@ -243,8 +244,8 @@ class _Runner(fx.Interpreter):
             if new is old and x.requires_grad != old.requires_grad:
                 raise Refusal("requires_grad_", "it changes an input", Origin(), self._first_leaf)
             if new is not old:
-                has_views = any(y is not x and torch._C._is_alias_of(x, y) for y in tensors)
-                is_plain = not (x.requires_grad or torch._functionalize_has_metadata_mutation(x))  # type: ignore[attr-defined]
+                has_views = any(y is not x and _C._is_alias_of(x, y) for y in tensors)
+                is_plain = not (x.requires_grad or torch._functionalize_has_metadata_mutation(x))
                 if has_views or not is_plain or elements(old) > _LARGEST_UPDATE_ELEMENTS:
                     step = self.recorder.last_update.get(old)
                     raise Refusal("an update", "it changes an input in place", Origin(), step)

@@ -109,9 +109,10 @@ class Translation:
 
     def _finished(self, call: Call, value: Value, result: Any) -> Tensor:
         """With the shape and the dtype that PyTorch gives it. A rule may put off its work."""
-        tensor = result() if callable(result) and not isinstance(result, Tensor) else result
-        if tensor is None:
+        made = result() if callable(result) and not isinstance(result, Tensor) else result
+        if made is None:
             raise NotImplementedError("one of its results has no counterpart")
+        tensor: Tensor = made
         shape, dtype = self.shape_of(value), _dtype_of(value)
         if tensor.shape != shape:
             pairs = list(zip(tensor.shape, shape, strict=True))

@@ -64,6 +64,7 @@ def _fmod(a: Any, b: Any) -> Any:
 
 def _power(x: Any, y: Any) -> Any:
     if isinstance(y, int | float) and dtypes.is_float(x.dtype):
+        special: dict[float, Any]
         special = {0.5: te.sqrt, -0.5: te.rsqrt, -1: lambda x: 1 / x, -2: lambda x: 1 / (x * x)}
         if y in special:
             return special[y](x)

@@ -180,8 +180,10 @@ def _scatter_along(
     return _written(out, x, index.shape, _along(x, dim, _each(index)), value, how, includes_x)
 
 
-rule("scatter.src scatter.value")(lambda out, *args: _scatter_along(out, *args, "set"))
-rule("scatter_add")(lambda out, *args: _scatter_along(out, *args, "sum"))
+rule("scatter.src scatter.value")(
+    lambda out, x, dim, index, src: _scatter_along(out, x, dim, index, src, "set")
+)
+rule("scatter_add")(lambda out, x, dim, index, src: _scatter_along(out, x, dim, index, src, "sum"))
 
 
 @rule("scatter_reduce.two")

@@ -92,8 +92,9 @@ def _group_norm(outs: list[Result], x: Tensor, weight: Any, bias: Any, *sizes: A
 @rule("native_batch_norm _native_batch_norm_legit_functional")
 def _batch_norm(outs: list[Result], x: Tensor, weight: Any, bias: Any, *rest: Any) -> list[Any]:
     mean, variance, training, momentum, eps = rest
-    tensors = map(widened, (x, mean, variance, weight, bias))
-    y, *running = ops.batch_norm(*tensors, training, momentum, eps, return_stats=True)
+    arguments = [*map(widened, (x, mean, variance, weight, bias)), training, momentum, eps]
+    options: dict[str, Any] = {"return_stats": True}
+    y, *running = ops.batch_norm(*arguments, **options)
     axes = [0, *range(2, x.ndim)]
     return [y, *(_statistics(widened(x), axes, eps, outs) if training else [None] * 2), *running]
 

@@ -247,7 +247,7 @@ RULES |= {name: partial(_running_best, name) for name in ("cummax", "cummin")}
 @rule("_softmax _log_softmax")
 def _softmax(out: Result, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     result = getattr(ops, out.name)(_at_least_1d(as_dtype(x, out.dtype)), dim)
-    return result if x.ndim else reshaped(result, (), out.name)  # type: ignore[no-any-return]
+    return result if x.ndim else reshaped(result, (), out.name)
 
 
 @rule("_safe_softmax")
