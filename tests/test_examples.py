@@ -26,7 +26,13 @@ def test_the_demo_shows_a_gradient_its_cost_its_check_and_its_time(run_example):
 
 @pytest.mark.parametrize(
     ("name", "library"),
-    [("train_classifier.py", "numpy"), ("train_torch.py", "torch"), ("fit_jax.py", "jax")],
+    [
+        ("train_classifier.py", "numpy"),
+        ("train_torch.py", "torch"),
+        ("fit_jax.py", "jax"),
+        ("waveform_inversion.py", "numpy"),
+        ("alignment_loss.py", "numpy"),
+    ],
 )
 def test_the_loss_falls(run_example, name, library):
     pytest.importorskip(library)
