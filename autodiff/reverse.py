@@ -14,16 +14,19 @@ from te.core.nodes import Node, const, load, next_serial, reads_data, variable
 from te.core.primitives import apply, cast, conjoin, where
 from te.frontend.custom_gradient import user_rule
 from te.ir.complex_tensors import ComplexTensor, Storage, to_pairs
-from te.ir.graph import attach, checks_of, require_standalone
+from te.ir.graph import attach, checks_of, require_standalone, tensors_of
 from te.ir.rules import GradientRule
 from te.ir.scope import PREFIX
-from te.ir.stages import assign
+from te.ir.stages import Nest, Write, assign, axes_for
 from te.ir.tensor import Tensor, as_tensors
 from te.transforms.batching import add_axis
+from te.transforms.heuristics import estimated_size
 from te.transforms.inline import element
 from te.transforms.views import view_definition
 
 Override = Mapping[Tensor, tuple[Sequence[Tensor], Callable[..., Any]]]
+
+_MIN_ROWS_PER_COLUMN = 8  # of a Jacobian that is found in forward mode
 
 
 class Gradients(list[Tensor]):
@@ -47,7 +50,9 @@ class _Derivation(Mapping[Tensor, Tensor]):
         prefix: Sequence[Node] = (),
         one_hot: bool = False,
         boundary: Collection[Tensor] = frozenset(),
+        known: Sequence[Tensor] = (),
     ) -> None:
+        """`known` are the adjoints of the inputs, if those were found another way."""
         require_standalone([*outputs, *inputs, *overrides])
         self._start, self._inputs, self._prefix = next_serial(), set(inputs), prefix
         self._checks = tuple(checks_of(outputs))
@@ -57,7 +62,7 @@ class _Derivation(Mapping[Tensor, Tensor]):
         self._again = functools.partial(
             _Derivation, outputs, heads=heads, overrides=overrides, prefix=prefix, one_hot=one_hot
         )
-        self._finished = dict(zip(inputs, self._finish(inputs), strict=True))
+        self._finished = dict(zip(inputs, known or self._finish(inputs), strict=True))
 
     def _finish(self, primals: Sequence[Tensor]) -> list[Tensor]:
         results = [self._in_own_dtype(primal) for primal in primals]
@@ -174,10 +179,34 @@ def differentiate(
         return [row]
 
     distinct, one_hot = list(dict.fromkeys(wanted)), head is None and bool(prefix)
-    derivation = _Derivation([output], distinct, one_head, overrides, prefix, one_hot)
+    is_tall = one_hot and not overrides and _is_tall(output, distinct)
+    known = _jacobians_by_columns(output, distinct) if is_tall else ()
+    derivation = _Derivation([output], distinct, one_head, overrides, prefix, one_hot, known=known)
     gradients = Gradients(storage.join(derivation[tensor] for tensor in wanted))
     gradients.adjoints = derivation
     return gradients
+
+
+def _is_tall(output: Tensor, inputs: Sequence[Tensor]) -> bool:
+    """Whether the Jacobian has far more rows than columns. A rule may have no forward mode."""
+    columns = sum(map(estimated_size, inputs))
+    is_tall = 0 < _MIN_ROWS_PER_COLUMN * columns <= estimated_size(output)
+    has_rules = any(tensor.rule for tensor in tensors_of([output]))
+    return is_tall and dtypes.is_float(output.dtype) and not has_rules
+
+
+def _jacobians_by_columns(output: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Forward mode: a gradient is linear in its head, and its Jacobian by that is the transpose."""
+    head, jacobians = output.like("head", dtypes.computed_as(output.dtype)), []
+    for x, gradient in zip(inputs, pullback([output], inputs, [head]), strict=True):
+        (columns,), rank = differentiate(gradient, [head]), output.ndim
+        names = (*output.axis_names, *x.axis_names)
+        jacobian = Tensor(f"d{x.name}", (*output.extents, *x.extents), x.dtype, names)
+        axes = axes_for(jacobian)
+        attach([Nest((Write(jacobian, axes, axes, load(columns, axes[rank:] + axes[:rank])),))])
+        jacobian.checks = tuple(checks_of([output]))
+        jacobians.append(jacobian)
+    return jacobians
 
 
 def _on_pairs(output: Tensor, head: Tensor | None) -> tuple[Tensor, Tensor | None]:

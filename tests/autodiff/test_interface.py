@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autodiff
+import lowering
 import te
 from tests.autodiff.checking import assert_close, gradient_at, inputs_like, reduced
 
@@ -188,3 +189,20 @@ def test_a_tensor_from_inside_iterate_is_refused_rather_than_given_zeros():
         autodiff.differentiate(history, kept)
     with pytest.raises(ValueError, match="sin depends on a value from one step"):
         autodiff.differentiate(history, x, override={kept[0]: ([], lambda *_: [])})
+
+
+def test_a_tall_jacobian_costs_a_pass_for_each_input():
+    x, scale = te.placeholder((3,), "float64", "x"), te.placeholder((), "float64", "scale")
+    rng = np.random.default_rng(0)
+    w, v = te.const(rng.normal(size=(60, 3))), te.const(rng.normal(size=(2, 40, 60)))
+    hidden = te.sqrt(te.max(w @ x, 0))
+    y = te.tanh(v @ hidden * scale)
+    tall = autodiff.differentiate(y, [x, scale])
+    rows = te.ops.reshape(te.const(np.eye(80)), (2, 40, 2, 40))
+    by_rows = autodiff.differentiate(y, [x, scale], rows)
+    feed = {x: [0.3, -1, 0.5], scale: 0.1}
+    ours, theirs = ([*found, found.adjoints[hidden]] for found in (tall, by_rows))
+    for actual, expected in zip(te.evaluate(ours, feed), te.evaluate(theirs, feed), strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-10, strict=True)
+    work = [lowering.estimate_performance(t).multiplications for t in ([y], list(tall))]
+    assert work[1] < 6 * work[0]
