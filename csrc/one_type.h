@@ -8,6 +8,9 @@
  *     FN(op)   the name of a function on V
  *     K(c)     the constant c in every lane
  *
+ * Float templates also see FMA(a, b, c), and BY_WIDTH(for float, for double). A function is
+ * TG_INLINE if it is a helper, TG_MATH if it is worth inlining, and otherwise TG_FUNCTION.
+ *
  * Inside the templates, conditions have the type I, which spares 64-bit lanes two conversions:
  * LT, LE, EQ and NE make them, & and | join them, and BLEND uses them.
  */

@@ -149,7 +149,7 @@ REDUCTIONS = [
     *(row(name, X, axis=(1, 3)) for name in ("sum", "max", "min", "mean")),
     row("prod", X, axis=3, in_range=NEAR_ZERO),
     row("logsumexp", X, like=np.logaddexp.reduce, axis=3),
-    *(row(name, X, axis=2, comment=INTEGER_RESULT) for name in ("argmax", "argmin")),
+    *(row(name, X, axis=2, comment=INTEGER_RESULT) for name in ("argmax", "argmin", "any", "all")),
     row("var", X, axis=(1, 3), ddof=1),
     row("std", X, axis=(1, 3), ddof=1),
     row("norm", X, like=lambda x, p, axis: np.linalg.norm(x, p, axis), p=3, axis=2),

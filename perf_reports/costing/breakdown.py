@@ -148,7 +148,7 @@ class Breakdown:
             lines.append(f"Measured time: {duration(self.measured)}.")
         costliest = self.costliest
         if costliest is None or costliest.seconds < prediction.overhead:
-            lines.append("The overhead of the call dominates.")
+            lines.append("No stage takes as long as the overhead of the call.")
         else:
             site = costliest.counts.site and f" ({costliest.counts.site})"
             share = costliest.seconds / prediction.seconds

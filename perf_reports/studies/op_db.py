@@ -53,10 +53,22 @@ def _is_dense(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor) and leaf.layout is torch.strided and not leaf.is_complex()
 
 
+def _as_array(tensor: torch.Tensor) -> Any:
+    if tensor.dtype is torch.bfloat16:  # which NumPy's bridge lacks
+        return tensor.float().numpy(force=True).astype("bfloat16")
+    return tensor.numpy(force=True).copy()
+
+
+def _as_tensor(array: Any) -> torch.Tensor:
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.astype("float32")).bfloat16()
+    return torch.from_numpy(array)
+
+
 def compare(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> None:
     """Raise AssertionError unless the import of `function` has its results and gradients."""
     inputs = [te.placeholder(x.shape, str(x.dtype).removeprefix("torch.")) for x in tensors]
-    arrays = {x: tensor.numpy(force=True).copy() for x, tensor in zip(inputs, tensors, strict=True)}
+    arrays = {x: _as_array(tensor) for x, tensor in zip(inputs, tensors, strict=True)}
     found = pytree.tree_leaves(autodiff.from_torch(function)(*inputs))
     expected = pytree.tree_leaves(function(*(x.clone() for x in tensors)))
     pairs = [(a, b) for a, b in zip(found, expected, strict=True) if isinstance(b, torch.Tensor)]
@@ -69,7 +81,7 @@ def compare(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> No
     if moving and varied:
         heads = [torch.randn_like(theirs) for _, theirs in moving]
         seeds = [ours.like("head") for ours, _ in moving]
-        arrays |= {seed: head.numpy() for seed, head in zip(seeds, heads, strict=True)}
+        arrays |= {seed: _as_array(head) for seed, head in zip(seeds, heads, strict=True)}
         gradients = pullback([ours for ours, _ in moving], [x for x, _ in varied], seeds)
         wanted = torch.autograd.grad(
             [theirs for _, theirs in moving], [x for _, x in varied], heads, materialize_grads=True
@@ -79,7 +91,7 @@ def compare(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> No
     for place, (value, theirs) in enumerate(
         zip(values, [*(b for _, b in pairs), *wanted], strict=True)
     ):
-        actual, what = torch.from_numpy(np.array(value)), "value"
+        actual, what = _as_tensor(np.array(value)), "value"
         if place >= len(pairs):  # where PyTorch finds no slope, any will do
             what, theirs = "gradient", theirs.to_dense()
             is_free = ~theirs.isfinite() | (~actual.isfinite() & (not is_finite))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from te.core import dtypes
@@ -31,9 +31,10 @@ def fixed_point(
 ) -> Any:
     """The states with `states == body(*states)`, found by repeating `body` from `init`.
 
-    A state has settled when no element moves by more than `tolerance`, times its largest magnitude
-    if that is over 1. The gradient is implicit, so it stores no steps, and `init` has none.
-    Needing more than `max_steps` is a RuntimeError.
+    A state has settled when no element moves by more than `tolerance` times its largest magnitude.
+    So that one may settle at 0, that counts as at least the largest that any state has had, up to
+    1. The gradient is implicit, so it stores no steps, and `init` has none. Needing more than
+    `max_steps` is a RuntimeError.
     """
     name, tolerance = None if name is None else str(name), float(tolerance)
     states = States(init, name or "fixed_point")
@@ -56,11 +57,14 @@ def solve(
 ) -> list[Tensor]:
     """A linear problem has no scale of its own, and hands on what is not finite, as a sum does."""
     count = len(states.starts)
-    flags = {"moving": TRUE, "first": TRUE, "overflowed": FALSE}
+    flags = {"moving": TRUE, "first": TRUE, "overflowed": FALSE, "unit": const(0, "float64")}
     carried = States([*states.starts, *map(scalar, flags, flags.values())], states.title)
 
     def step(previous: Sequence[Tensor]) -> list[Tensor] | None:
-        old, (_, first, overflowed) = previous[:count], (load(t, ()) for t in previous[count:])
+        old, (_, first, overflowed, unit) = (
+            previous[:count],
+            (load(t, ()) for t in previous[count:]),
+        )
         new = body(old)
         carried.starts[:count] = states.starts
         if new is None:
@@ -71,8 +75,10 @@ def solve(
         else:
             fresh = disjoin(_overflows(*pair) for pair in pairs)
             overflowed = disjoin([overflowed, conjoin([apply("not", first), fresh])])
-            moving = disjoin([overflowed, *(_moves(*pair, tolerance) for pair in pairs)])
-        return [*new, *map(scalar, (f"{n}_now" for n in flags), (moving, FALSE, overflowed))]
+            sizes = (_size(state) for state in (*old, *new) if dtypes.is_float(state.dtype))
+            unit = apply("min", reduce(partial(apply, "max"), sizes, unit), const(1, "float64"))
+            moving = disjoin([overflowed, *(_moves(*pair, tolerance, unit) for pair in pairs)])
+        return [*new, *map(scalar, (f"{n}_now" for n in flags), (moving, FALSE, overflowed, unit))]
 
     names = [*states.names(states.title if states.title != "fixed_point" else "state"), *flags]
     lasts = settle(carried, names, lambda previous: previous[count], step, limit)[0][:count]
@@ -134,11 +140,15 @@ def _allowed(tolerance: float, dtype: str) -> Node:
     )
 
 
-def _moves(new: Tensor, old: Tensor, tolerance: float) -> Node:
+def _size(state: Tensor) -> Node:
+    return _largest_finite(state, partial(load, state))
+
+
+def _moves(new: Tensor, old: Tensor, tolerance: float, unit: Node) -> Node:
     """NaN always moves."""
     if not dtypes.is_float(new.dtype):
         return _anywhere(new, lambda at: apply("ne", load(new, at), load(old, at)))
-    scale = apply("max", _largest_finite(new, lambda at: load(new, at)), const(1, "float64"))
+    scale = apply("max", _size(new), unit)
     allowed = cast(
         apply("mul", scale, _allowed(tolerance, new.dtype)), dtypes.computed_as(new.dtype)
     )
@@ -163,8 +173,7 @@ def _overflows(new: Tensor, old: Tensor) -> Node:
 def _moves_together(pairs: Sequence[tuple[Tensor, Tensor]], tolerance: float) -> Node:
     def measures(new: Tensor, old: Tensor) -> tuple[Node, Node]:
         change = _largest_finite(new, lambda at: apply("sub", load(new, at), load(old, at)))
-        scale = _largest_finite(new, lambda at: load(new, at))
-        return change, apply("mul", scale, _allowed(tolerance, new.dtype))
+        return change, apply("mul", _size(new), _allowed(tolerance, new.dtype))
 
     changes, allowances = zip(*(measures(*pair) for pair in pairs), strict=True)
     change, allowed = (reduce(lambda a, b: apply("max", a, b), x) for x in (changes, allowances))

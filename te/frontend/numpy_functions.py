@@ -36,9 +36,9 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "matmul": lambda a, b: ops().matmul(a, b),
 }
 _SAME_IN_OPS = """
-    broadcast_to clip concatenate copy cumprod cumsum einsum expand_dims flip full_like max mean
-    median min pad percentile prod quantile ravel reshape roll round sort split squeeze stack sum
-    take take_along_axis tensordot tile transpose where
+    all any broadcast_to clip concatenate copy cumprod cumsum einsum expand_dims flip full_like
+    max mean median min pad percentile prod quantile ravel reshape roll round sort split squeeze
+    stack sum take take_along_axis tensordot tile transpose tril triu diag where
 """
 
 
@@ -115,7 +115,19 @@ def _spread(name: str) -> Callable[..., Any]:
     return method
 
 
-_METHODS_IN_OPS = "argmax argmin clip cumprod cumsum max mean min prod ravel squeeze sum"
+def _solve(a: Any, b: Any) -> Any:
+    """NumPy takes `b` for a vector only if it has one axis."""
+    return ops().solve(a, b[(None,) * (a.ndim - b.ndim)] if 1 < np.ndim(b) < np.ndim(a) else b)
+
+
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    is_matrix = np.size(axis) == 2 or (axis is None and x.ndim > 1)
+    if is_matrix and ord not in (None, "fro"):
+        raise TypeError(f"te has no matrix norm of order {ord!r}. te.ops.norm is by element.")
+    return ops().norm(x, 2 if ord is None else ord, axis, keepdims)
+
+
+_METHODS_IN_OPS = "all any argmax argmin clip cumprod cumsum max mean min prod ravel squeeze sum"
 ARRAY_METHODS: dict[str, Any] = {
     **{name: _from_ops(name) for name in _METHODS_IN_OPS.split()},
     **{"var": _spread("var"), "std": _spread("std"), "dot": _dot, "flatten": _from_ops("ravel")},
@@ -134,6 +146,8 @@ ARRAY_METHODS: dict[str, Any] = {
 ARRAY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **{getattr(np, name): _from_ops(name) for name in _SAME_IN_OPS.split()},
     **{getattr(np, name): ARRAY_METHODS[name] for name in ("dot", "std", "swapaxes", "var")},
+    **{getattr(np.linalg, name): _from_ops(name) for name in ("inv", "slogdet")},
+    **{np.linalg.solve: _solve, np.linalg.norm: _norm},
     **{np.amax: _from_ops("max"), np.amin: _from_ops("min")},
     **{np.real: functions.real, np.imag: functions.imag, np.angle: functions.angle},
     **{np.ndim: lambda x: x.ndim, np.shape: lambda x: x.shape},
@@ -151,5 +165,6 @@ def call_function(
     name = function.__name__
     if function not in ARRAY_FUNCTIONS:
         cure = f"te.ops.{name}" if hasattr(ops(), name) else "te.ops or te.compute"
+        name = f"linalg.{name}" if function.__module__ == "numpy.linalg" else name
         raise TypeError(f"np.{name} needs values, and a te tensor has none yet. Use {cure}.")
     return ARRAY_FUNCTIONS[function](*args, **kwargs)

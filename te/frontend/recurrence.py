@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from te.core import dtypes
-from te.core.nodes import ZERO, Node, load, rewrite, substitute, variable
+from te.core.nodes import ZERO, Node, load, reads_data, rewrite, substitute, variable
 from te.core.primitives import apply
 from te.frontend.define import accepts, as_shape, index_names, index_variables
 from te.frontend.running_sums import carried_wide
@@ -124,10 +124,12 @@ def unsettled_dtypes(states: States) -> TypeError:
 
 
 def _takes(tensor: Tensor, dtype: str) -> bool:
-    """Whether it is made of Python's numbers, as `zeros` is, and so can be widened to `dtype`."""
+    """Whether it is made of Python's numbers, as `zeros` and `eye` are, and so can be `dtype`."""
     if tensor.precise is not None:
         return dtypes.is_float(dtype)
-    if [write.value.op for write in writes_to(tensor)] != ["const"]:
+    values = [write.value for write in writes_to(tensor)]
+    is_mask = [(v.op, *(arg.dtype for arg in v.args)) for v in values] == [("cast", "bool")]
+    if [value.op for value in values] != ["const"] and not (is_mask and not reads_data(values[0])):
         return False
     if tensor.dtype == "int64" and not tensor.ndim:
         return dtype != "bool"

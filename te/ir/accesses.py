@@ -16,6 +16,7 @@ from te.ir.stages import Check
 from te.ir.tensor import Tensor
 
 _MAX_ASIDE_CHARACTERS = 40
+_OWN_PACKAGES = ("te", "autodiff")
 # An integer's exponent must not be negative, which is checked as if it were an index of this.
 _EXPONENTS = Tensor(Check.EXPONENT, (2**63 - 1,), "int64")
 
@@ -108,6 +109,6 @@ def checks_for(name: str, accesses: Sequence[Access]) -> tuple[Check, ...]:
 
 def call_site() -> str:
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "te":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_PACKAGES:
         frame = frame.f_back
     return f"{PurePath(frame.f_code.co_filename).name}:{frame.f_lineno}"

@@ -253,10 +253,12 @@ class Check(Statement):
                 f"An integer is raised to the power {value}{point}, which is no integer. "
                 f"Make the base a float, as in 2.0 ** k.\n  {self.site}"
             )
+        is_from_the_end = self.index.op == "const" and -extent <= value < 0
+        hint = f" A full index never wraps: write {self.target}[{value}, ...]." * is_from_the_end
         return IndexError(
             f"{self.access}, which reaches {value}{point}, but {self.target} has {extent} "
             f"elements on axis {self.dimension}.\nKeep the index in range, by a smaller shape or "
-            f"by clamping it, or guard it with te.if_then_else.\n  {self.site}"
+            f"by clamping it, or guard it with te.if_then_else.{hint}\n  {self.site}"
         )
 
 

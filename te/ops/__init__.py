@@ -167,6 +167,8 @@ from te.ops.pooling import (
     max_pool3d,
 )
 from te.ops.reductions import (
+    all,
+    any,
     argmax,
     argmin,
     collapse_sum_like,
@@ -214,7 +216,9 @@ __all__ = [
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
     "add",
+    "all",
     "angle",
+    "any",
     "arange",
     "argmax",
     "argmin",

@@ -107,6 +107,18 @@ def max(
 
 
 @operator
+def any(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether some element over the given axes is not zero."""
+    return reduced(x, axis, keepdims, "any", lambda i, loops: te.max(x[i] != 0, axis=loops))
+
+
+@operator
+def all(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether no element over the given axes is zero."""
+    return reduced(x, axis, keepdims, "all", lambda i, loops: te.min(x[i] != 0, axis=loops))
+
+
+@operator
 def min(
     x: Tensor,
     axis: Axes = None,

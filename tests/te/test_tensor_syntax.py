@@ -147,7 +147,7 @@ def y(body):
         (lambda: FIXED.transpose(1, 2), ValueError, "write .swapaxes(1, 2)"),
         (lambda: FIXED.unsqueeze(0), AttributeError, "a is a te tensor, not one of PyTorch"),
         (lambda: FIXED.softmax(0), AttributeError, "Write te.ops.softmax(x)"),
-        (lambda: np.linalg.eig(FIXED), TypeError, "np.eig needs values"),
+        (lambda: np.linalg.eig(FIXED), TypeError, "np.linalg.eig needs values"),
         (lambda: A.copy().__iadd__(FIXED), TypeError, "Write y = y + x"),
         (lambda: np.ma.masked_less(A, 0) * FIXED, TypeError, "no masked arrays"),
         (lambda: y(lambda i: A[i, 0, 0]), TypeError, "te.const(array)[i]"),

@@ -177,3 +177,26 @@ def test_a_condition_must_be_one_boolean():
         te.while_loop(lambda z: z < 1, lambda z: z + 1, x)
     with pytest.raises(TypeError, match="must give a boolean"):
         te.while_loop(ops.sum, lambda z: z + 1, x)
+
+
+@pytest.mark.parametrize("size", [1e-12, 1e-7, 1.0, 1e9])
+def test_a_fixed_point_is_as_accurate_at_any_scale(size):
+    rate = te.placeholder((), "float64", "rate")
+    z = te.fixed_point(lambda z: rate * z + size, 0.0)
+    found = te.evaluate([z, *autodiff.differentiate(z, [rate])], {rate: 0.9})
+    np.testing.assert_allclose(found, [10 * size, 100 * size], 1e-4)
+    assert te.evaluate(te.fixed_point(lambda z: rate * z, size), {rate: 0.5}) < 1e-5 * size
+
+
+def test_a_kalman_like_loop_is_spelled_as_in_numpy():
+    a = te.placeholder((2, 2), "float64", "a")
+    m = np.array([[2.0, 1.0], [0.0, 4.0]])
+    last = te.while_loop(
+        lambda p: (abs(p) > 0.01).any(), lambda p: np.linalg.solve(a, p), te.ops.eye(2)
+    )
+    expected = np.linalg.matrix_power(np.linalg.inv(m), 7)
+    np.testing.assert_allclose(te.evaluate(last, {a: m}), expected, 1e-12, strict=True)
+    found = te.evaluate([np.all(a, axis=0), np.linalg.norm(a), np.any(a[:0])], {a: m})
+    assert [x.tolist() for x in found] == [[False, True], np.linalg.norm(m), False]
+    with pytest.raises(IndexError, match=r"write \w+\[-1, \.\.\.\]\.\n.* test_while_loops"):
+        autodiff.custom_op(lambda x: x[-1])(np.ones(3))

@@ -18,7 +18,7 @@ def test_the_table_names_the_costliest_stage_and_its_bound(tegrad):
     out = tegrad("cost", "matmul", "480x480", "480x480", "--forward").out
     assert "Stage matmul" in out and "It is compute-bound." in out
     assert "It is memory-bound." in tegrad("cost", "add", "4000x4000", "4000x4000").out
-    assert "The overhead of the call dominates." in tegrad("cost", "exp", "3").out
+    assert "as long as the overhead of the call." in tegrad("cost", "exp", "3").out
 
 
 def test_json_adds_up(tegrad):

@@ -160,8 +160,8 @@ def _launch(operation: Operation, tensors: Sequence[torch.Tensor]) -> list[torch
 
 def _as_buffer(tensor: torch.Tensor) -> torch.Tensor:
     """A lazily negated tensor, or a symbolic zero at address 0, is not what its memory holds."""
-    if tensor.dtype is torch.bool and tensor.numel():  # any byte but 0 is true, and C needs 1
-        return tensor.view(torch.uint8).ne(0).contiguous()
+    if tensor.dtype is torch.bool and tensor.numpy().view("uint8").max(initial=0) > 1:
+        return tensor.view(torch.uint8).ne(0).contiguous()  # any byte but 0 is true, and C needs 1
     address = tensor.data_ptr()
     if tensor.is_contiguous() and address and not address % tensor.itemsize and not tensor.is_neg():
         return tensor
