@@ -15,13 +15,14 @@ import lowering
 from lowering.cost.timing.machine import machine
 from lowering.runtime.arrays import Array
 from perf_reports.benchmark.measuring import call_times
+from perf_reports.benchmark.suites.basic.workloads import WORKLOADS as BASIC
 from perf_reports.benchmark.workloads import WORKLOADS
 from perf_reports.common import publishing
 from perf_reports.common.operator_arguments import add_operator_arguments, operator_from
 from perf_reports.common.shapes import format_shape
 from perf_reports.costing.subject import Subject
 
-_SECOND_SIZE_FACTOR = 3  # times the leading dimension, for each workload's second size
+_SECOND_SIZE_FACTOR = 3  # times the leading dimension, for a basic workload's second size
 _SECONDS_PER_ROUND, _ROUNDS = 0.15, 3
 _OPERATORS = (
     "exp 1000x1000",
@@ -65,7 +66,10 @@ class PredictionRow(NamedTuple):
 
 def workload_trials() -> Iterator[Trial]:
     for workload in WORKLOADS.values():
-        for leading in (workload.leading, _SECOND_SIZE_FACTOR * workload.leading):
+        sizes = [workload.leading]
+        if workload in BASIC and workload.leading:
+            sizes.append(_SECOND_SIZE_FACTOR * workload.leading)
+        for leading in sizes:
             program = lowering.lower(*workload.graph(leading))
             yield Trial(workload.name, program, workload.arguments(leading))
 

@@ -12,24 +12,30 @@ _COMPARISON_ROUNDS = 8
 _RETURN_FREED_MEMORY = {-1: 2**16, -3: 2**16, -4: 2**16}  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, _MAX
 
 
-def call_times(step: Callable[[], object], seconds: float) -> list[float]:
+def call_times(
+    step: Callable[[], object], seconds: float, fewest: int = _FEWEST_CALLS
+) -> list[float]:
     times: list[float] = []
     stop = time.perf_counter() + seconds
-    while len(times) < _FEWEST_CALLS or time.perf_counter() < stop:
+    while len(times) < fewest or time.perf_counter() < stop:
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
     return times
 
 
-def median_seconds(step: Callable[[], object], seconds: float) -> float:
-    return statistics.median(call_times(step, seconds))
+def median_seconds(
+    step: Callable[[], object], seconds: float, fewest: int = _FEWEST_CALLS
+) -> float:
+    return statistics.median(call_times(step, seconds, fewest))
 
 
-def compared_seconds(steps: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+def compared_seconds(
+    steps: Sequence[Callable[[], object]], seconds: float, fewest: int = _FEWEST_CALLS
+) -> list[float]:
     """The best of several medians for each. They take turns, so that noise favours none."""
     turns = [
-        [median_seconds(step, seconds / _COMPARISON_ROUNDS) for step in steps]
+        [median_seconds(step, seconds / _COMPARISON_ROUNDS, fewest) for step in steps]
         for _ in range(_COMPARISON_ROUNDS)
     ]
     return [min(times) for times in zip(*turns, strict=True)]

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,7 @@ from lowering.cost.timing.machine import Machine
 from lowering.runtime.arrays import Array
 from perf_reports.benchmark.jobs import Figures, Job
 from perf_reports.benchmark.systems import SYSTEMS
-from perf_reports.benchmark.workloads import Workload
+from perf_reports.benchmark.workload import Workload
 
 TOLERANCE = 1e-3  # relative L2 error, for the output and for each gradient
 _REFERENCES = ("eager", "jax", "compile")
@@ -34,7 +33,7 @@ main(time.perf_counter() - start)
 
 @dataclass
 class RaceRow:
-    """One workload's figures: those of each system, and tegrad's `details`."""
+    """One workload's figures: those of each system, and the joint kernel's `details`."""
 
     name: str
     group: str
@@ -46,11 +45,10 @@ class RaceRow:
         return bool(self.systems[system].get("error", 0) > TOLERANCE)
 
     def ratio(self, system: str) -> float | None:
-        """The fastest peer's time over that of `system`, if its results are right."""
-        peers = [f["seconds"] for name, f in self.systems.items() if SYSTEMS[name].is_peer]
-        if not peers or system not in self.systems or self.is_wrong(system):
-            return None
-        return float(min(peers) / self.systems[system]["seconds"])
+        """The fastest peer's time over that of `system`. Only right results count."""
+        right = {name: f["seconds"] for name, f in self.systems.items() if not self.is_wrong(name)}
+        peers = [seconds for name, seconds in right.items() if SYSTEMS[name].is_peer]
+        return float(min(peers) / right[system]) if peers and system in right else None
 
     @property
     def faults(self) -> list[str]:
@@ -89,7 +87,8 @@ class Race:
                     with np.load(job.path(".npz")) as saved:
                         results[system] = list(saved.values())
                 if figures and system == "ours" and self.with_details:
-                    row.details = self._run(job._replace(kind="details"), row)
+                    details = job._replace(kind="details", spelling=figures["spelling"])
+                    row.details = self._run(details, row)
         if reference := next((results[name] for name in _REFERENCES if name in results), None):
             for system, arrays in results.items():
                 row.systems[system]["error"] = worst_error(arrays, reference)
@@ -137,11 +136,3 @@ def roofline(row: RaceRow, machine: Machine) -> Figures:
     }
     bound = max(bounds, key=bounds.__getitem__)
     return {"bound": bound, "roofline_share": bounds[bound] / row.systems["ours"]["seconds"]}
-
-
-def group_ratios(rows: Sequence[RaceRow], system: str) -> dict[str, tuple[float, float]]:
-    """The geometric mean and the least, for each group in which every row has a ratio."""
-    groups: dict[str, list[float]] = {}
-    for row in rows:
-        groups.setdefault(row.group, []).append(row.ratio(system) or 0)
-    return {g: (statistics.geometric_mean(r), min(r)) for g, r in groups.items() if all(r)}

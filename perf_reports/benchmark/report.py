@@ -1,7 +1,6 @@
 """The benchmark's figures as tables, JSON and a chart."""
 
 import json
-import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -9,13 +8,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lowering.cost.timing.machine import WORKING_SET_BYTES, Machine
+from perf_reports.benchmark.chart import chart
+from perf_reports.benchmark.headline import ALL, Summary, raced_routes, ratio_text, summaries
 from perf_reports.benchmark.jobs import WORK_GROWTH_FACTOR
-from perf_reports.benchmark.race import RaceRow, group_ratios
+from perf_reports.benchmark.race import RaceRow
 from perf_reports.benchmark.systems import SYSTEMS
 from perf_reports.common import publishing
 
 FORMAT = 1
-_COLOURS = ("#0b5cad", "#7fb2e5", "#d9822b", "#f0c08a", "#6b6b6b")
+_ROUTES = {
+    "adapter": "A custom_op is called through PyTorch's autograd.",
+    "ours": "The joint kernel is given the head in advance, and computes all in one call.",
+}
 
 
 class Table(NamedTuple):
@@ -34,7 +38,7 @@ class BenchmarkReport:
     notes: Sequence[str]
 
     def tables(self) -> list[Table]:
-        tables = [self._times(), self._groups(), self._details(), self._memory(), self._tiny()]
+        tables = [self._headline(), self._times(), self._details(), self._memory(), self._tiny()]
         return [table for table in tables if table.rows]
 
     def write(self, folder: Path) -> None:
@@ -43,7 +47,8 @@ class BenchmarkReport:
         text = publishing.rendered(
             "benchmark.md", tables=self.tables(), machine=self.machine, notes=self.notes, **setting
         )
-        whole: dict[str, Any] = {"format": FORMAT, **setting, "notes": self.notes}
+        whole: dict[str, Any] = {"format": FORMAT, "headline": self._headline_figures()}
+        whole |= {**setting, "notes": self.notes}
         if self.machine:
             whole["peak_operations"] = self.machine.peak_operations
             whole["bandwidth"] = self.machine.bandwidth(WORKING_SET_BYTES[-1])
@@ -55,13 +60,43 @@ class BenchmarkReport:
         finite = json.loads(json.dumps(whole), parse_constant=lambda _: None)
         (folder / "benchmark.md").write_text(text, encoding="utf-8")
         (folder / "benchmark.json").write_text(json.dumps(finite, indent=1) + "\n")
-        self._draw(folder / "benchmark.svg")
+        chart(self.rows, self.systems).savefig(folder / "benchmark.svg", metadata={"Date": None})
 
     @property
     def _own(self) -> list[str]:
-        """tegrad's systems, if there is a peer to set them against."""
-        own = [name for name in self.systems if not SYSTEMS[name].is_peer]
-        return own if len(own) < len(self.systems) else []
+        return raced_routes(self.systems)
+
+    def _headline_figures(self) -> dict[str, Any] | None:
+        if not self._own:
+            return None
+        by_system = {
+            name: {group: own._asdict() for group, own in summaries(self.rows, name).items()}
+            for name in self._own
+        }
+        return {"system": self._own[0], "summaries": by_system}
+
+    def _headline(self) -> Table:
+        title = "Speed-up over the fastest peer"
+        if not self._own:
+            return Table(title, "", [], [])
+        first, *others = (summaries(self.rows, name) for name in self._own)
+        rows = [
+            [
+                group,
+                str(summary.workloads),
+                *(
+                    ratio_text(ratio)
+                    for own in (first, *others)
+                    for ratio in (own[group].geometric_mean, own[group].least)
+                ),
+                _losses(summary, by_name=group != ALL),
+            ]
+            for group, summary in first.items()
+        ]
+        columns = [heading for name in self._own for heading in (_route(name), "Least")]
+        headings = ["Group", "Workloads", *columns, f"Below 1.0x, {_route(self._own[0])}"]
+        routes = " ".join(_ROUTES[name] for name in self._own)
+        return Table(title, f"The geometric mean, and the least. {routes}", headings, rows)
 
     def _by_system(self, title: str, caption: str, cell: Callable[[RaceRow, str], str]) -> Table:
         rows = [
@@ -77,19 +112,10 @@ class BenchmarkReport:
 
         caption = "Milliseconds. A ratio is the fastest peer's time over tegrad's."
         table = self._by_system("Time per call", caption, cell)
-        table.headings.extend(f"Ratio, {SYSTEMS[name].title}" for name in self._own)
+        table.headings.extend(f"Ratio, {_route(name)}" for name in self._own)
         for cells, row in zip(table.rows, self.rows, strict=True):
-            cells += [_figure(row.ratio(name)) for name in self._own]
+            cells += [ratio_text(row.ratio(name)) for name in self._own]
         return table
-
-    def _groups(self) -> Table:
-        rows = [
-            [f"{group}, {SYSTEMS[name].title}", *map(_figure, ratios)]
-            for name in self._own
-            for group, ratios in group_ratios(self.rows, name).items()
-        ]
-        caption = "Over the workloads of each group that were run."
-        return Table("Ratios by group", caption, ["Group", "Geometric mean", "Least"], rows)
 
     def _details(self) -> Table:
         detailed = [row for row in self.rows if row.details]
@@ -97,8 +123,8 @@ class BenchmarkReport:
             "Cold, s": [row.systems["ours"]["first_seconds"] for row in detailed],
             "Warm, s": [row.details["warm_seconds"] for row in detailed],
             "Two threads": [row.details["two_thread_speedup"] for row in detailed],
-            "Symbolic": [row.details["symbolic_slowdown"] for row in detailed],
-            f"{WORK_GROWTH_FACTOR}x the work": [row.details["growth"] for row in detailed],
+            "Symbolic": [row.details.get("symbolic_slowdown") for row in detailed],
+            f"{WORK_GROWTH_FACTOR}x the work": [row.details.get("growth") for row in detailed],
         }
         rows = [
             [
@@ -109,13 +135,15 @@ class BenchmarkReport:
             for at, row in enumerate(detailed)
         ]
         if len(rows) > 1:
-            rows.append(["median", *(_figure(statistics.median(c)) for c in columns.values()), ""])
+            rows.append(["median", *(_figure(_median(c)) for c in columns.values()), ""])
         caption = (
             "From import to the first result, with an empty and a full cache; the speed-up of two "
             "threads over one; the time with a symbolic leading dimension, and with more work, as "
             "a multiple; and the share of the roofline."
         )
-        return Table("tegrad in detail", caption, ["Workload", *columns, "Roofline"], rows)
+        return Table(
+            "The joint kernel in detail", caption, ["Workload", *columns, "Roofline"], rows
+        )
 
     def _memory(self) -> Table:
         def cell(row: RaceRow, name: str) -> str:
@@ -133,25 +161,24 @@ class BenchmarkReport:
         caption = "A 2x2 matrix product and its gradients."
         return Table("Call overhead", caption, ["System", "Microseconds"], rows)
 
-    def _draw(self, path: Path) -> None:
-        from matplotlib.figure import Figure
 
-        count = len(self.systems)
-        figure = Figure((8, 1.4 + len(self.rows) * (count + 1) / 11), layout="constrained")
-        axes = figure.subplots()
-        for place, name in enumerate(self.systems):
-            times = [1e3 * row.systems.get(name, {}).get("seconds", math.nan) for row in self.rows]
-            places = [at + (place - (count - 1) / 2) / (count + 1) for at in range(len(times))]
-            colour = _COLOURS[list(SYSTEMS).index(name)]
-            axes.barh(places, times, 1 / (count + 1), color=colour, label=SYSTEMS[name].title)
-        axes.set_yticks(range(len(self.rows)), [row.name for row in self.rows])
-        axes.set(
-            xlabel="Milliseconds per call (shorter is better)", ylim=(len(self.rows) - 0.5, -0.5)
-        )
-        if any(row.systems for row in self.rows):
-            axes.set_xscale("log")
-        figure.legend(loc="outside upper center", ncols=count, frameon=False)
-        figure.savefig(path, metadata={"Date": None})
+def _route(system: str) -> str:
+    return SYSTEMS[system].title.removeprefix("tegrad ")
+
+
+def _losses(summary: Summary, by_name: bool) -> str:
+    if by_name:
+        items = [f"{name} ({ratio_text(ratio)})" for name, ratio in summary.losses.items()]
+        items += [f"{name} (no ratio)" for name in summary.without_ratio]
+    else:
+        counts = {"named above": summary.losses, "with no ratio": summary.without_ratio}
+        items = [f"{len(names)} {what}" for what, names in counts.items() if names]
+    return ", ".join(items) or "none"
+
+
+def _median(column: Sequence[float | None]) -> float | None:
+    values = [value for value in column if value is not None]
+    return statistics.median(values) if values else None
 
 
 def _figure(value: float | None) -> str:

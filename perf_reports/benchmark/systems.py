@@ -2,32 +2,29 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import autodiff
 from lowering.runtime.arrays import Array
-from perf_reports.benchmark.workloads import Workload, random_head
+from perf_reports.benchmark.workload import Workload, random_head
 
 Step = Callable[[], Sequence[Any]]
+Steps = Iterator[tuple[str, Step]]
 
 
 class System(NamedTuple):
-    """`steps` has one for each way of writing the workload. `needs` is a module to import."""
+    """`steps` has one for each spelling, with its name. `needs` is a module to import."""
 
     title: str
-    steps: Callable[[Workload, list[Array]], Iterator[Step]]
+    steps: Callable[[Workload, list[Array]], Steps]
     needs: str | None = None
     is_peer: bool = False
 
 
-def _spellings(module: ModuleType, workload: Workload) -> list[Callable[..., Any]]:
-    return [f for name, f in vars(module).items() if name.split("__")[0] == workload.name]
-
-
-def _kernel_steps(workload: Workload, arrays: list[Array]) -> Iterator[Step]:
-    kernel = workload.kernel(len(arrays[0]))
-    yield functools.partial(kernel, *arrays, random_head(kernel.program.inputs[-1].shape))
+def _kernel_steps(workload: Workload, arrays: list[Array]) -> Steps:
+    for name, spelling in workload.spellings().items():
+        kernel = spelling.kernel()
+        yield name, functools.partial(kernel, *arrays, random_head(kernel.program.inputs[-1].shape))
 
 
 def _torch_step(arrays: list[Array], forward: Callable[..., Any], compiled: bool = False) -> Step:
@@ -45,23 +42,20 @@ def _torch_step(arrays: list[Array], forward: Callable[..., Any], compiled: bool
     return step
 
 
-def _adapter_steps(workload: Workload, arrays: list[Array]) -> Iterator[Step]:
-    yield _torch_step(arrays, autodiff.custom_op(workload.operator))
+def _adapter_steps(workload: Workload, arrays: list[Array]) -> Steps:
+    for name, spelling in workload.spellings().items():
+        yield name, _torch_step(arrays, autodiff.custom_op(spelling.operator))
 
 
-def _torch_steps(workload: Workload, arrays: list[Array], compiled: bool = False) -> Iterator[Step]:
-    from perf_reports.benchmark import torch_peer
-
+def _torch_steps(workload: Workload, arrays: list[Array], compiled: bool = False) -> Steps:
     if workload.compiles_in_torch or not compiled:
-        for forward in _spellings(torch_peer, workload):
-            yield _torch_step(arrays, forward, compiled)
+        for name, forward in workload.functions("torch_peer").items():
+            yield name, _torch_step(arrays, forward, compiled)
 
 
-def _jax_steps(workload: Workload, arrays: list[Array]) -> Iterator[Step]:
-    from perf_reports.benchmark import jax_peer
-
-    for forward in _spellings(jax_peer, workload):
-        yield _jax_step(arrays, forward)
+def _jax_steps(workload: Workload, arrays: list[Array]) -> Steps:
+    for name, forward in workload.functions("jax_peer").items():
+        yield name, _jax_step(arrays, forward)
 
 
 def _jax_step(arrays: list[Array], forward: Callable[..., Any]) -> Step:
@@ -81,8 +75,8 @@ def _jax_step(arrays: list[Array], forward: Callable[..., Any]) -> Step:
 
 
 SYSTEMS = {
-    "ours": System("tegrad", _kernel_steps),
-    "adapter": System("tegrad in PyTorch", _adapter_steps, "torch"),
+    "adapter": System("tegrad custom_op", _adapter_steps, "torch"),
+    "ours": System("tegrad joint kernel", _kernel_steps),
     "eager": System("PyTorch", _torch_steps, "torch", is_peer=True),
     "compile": System(
         "torch.compile", functools.partial(_torch_steps, compiled=True), "torch", is_peer=True

@@ -1,7 +1,8 @@
 """Time forward pass and gradient in tegrad, PyTorch and JAX, side by side.
 
-Writes benchmark.md, benchmark.json and benchmark.svg. Exits with status 1 if a system fails, or if
-its results differ from PyTorch's. The whole run takes about ten minutes.
+The headline is the speed-up of `autodiff.custom_op`, under PyTorch's autograd, over the fastest
+peer. Writes benchmark.md, benchmark.json and benchmark.svg. Exits with status 1 if a system fails,
+or if its results differ from PyTorch's. The whole run takes about 25 minutes on two cores.
 
 examples:
     tegrad bench
@@ -15,7 +16,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from perf_reports.benchmark.systems import SYSTEMS
-from perf_reports.benchmark.workloads import WORKLOADS, Workload
+from perf_reports.benchmark.workload import Workload
+from perf_reports.benchmark.workloads import GROUPS, WORKLOADS
 from perf_reports.common.errors import UsageError, printable, suggestion
 from perf_reports.common.publishing import print_table, writing_to
 
@@ -30,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         nargs="*",
         default=[],
-        help=f"a group (custom, fused, library) or a workload: {', '.join(WORKLOADS)}",
+        help=f"a group ({', '.join(GROUPS)}) or a workload: {', '.join(WORKLOADS)}",
     )
     add(
         "--systems",
@@ -84,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     for table in report.tables():
         print(table.title, textwrap.fill(table.caption, _CAPTION_COLUMNS), sep="\n")
-        print_table(table.headings, table.rows)
+        print_table(table.headings, [line for row in table.rows for line in _lines(row)])
         print()
     with writing_to(folder):
         report.write(folder)
@@ -92,8 +94,14 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if faults else 0
 
 
+def _lines(row: Sequence[str]) -> list[list[str]]:
+    """A list in the last cell runs down the page, since a terminal has no room for it across."""
+    first, *rest = row[-1].split(", ")
+    return [[*row[:-1], first], *([*[""] * (len(row) - 1), item] for item in rest)]
+
+
 def _chosen(names: Sequence[str]) -> list[Workload]:
-    known = [*WORKLOADS, *(workload.group for workload in WORKLOADS.values())]
+    known = [*WORKLOADS, *GROUPS]
     for name in names:
         if name not in known:
             hint = suggestion(name, known) or " See `tegrad bench --help`."

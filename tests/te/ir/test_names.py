@@ -47,7 +47,11 @@ def forces():
 
 
 GRAPHS = {"wave": wave, "forces": forces}
-GRAPHS |= {name: lambda w=workload: w.graph()[0] for name, workload in WORKLOADS.items()}
+GRAPHS |= {
+    name: lambda w=spelling: w.graph()[0]
+    for workload in WORKLOADS.values()
+    for name, spelling in workload.spellings().items()
+}
 
 
 @pytest.mark.parametrize("graph", GRAPHS)

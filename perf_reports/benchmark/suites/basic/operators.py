@@ -1,7 +1,7 @@
 """The benchmark's operators as index expressions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import te
 from te import Expr, Tensor
@@ -103,7 +103,7 @@ def gated_recurrence(gate: Tensor, x: Tensor) -> Tensor:
         keep = te.sigmoid(gate[t, n, d])
         return keep * h[t - 1, n, d] + (1 - keep) * x[t, n, d]
 
-    return te.scan(x.shape, step, init=0.0)
+    return cast(Tensor, te.scan(x.shape, step, init=0.0))
 
 
 def edge_messages(x: Tensor, weight: Tensor, source: Tensor, target: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Layers and losses whose backward pass people write by hand."""

@@ -1,0 +1,1 @@
+"""Recurrences and simulations, differentiated through their steps."""
