@@ -31,7 +31,7 @@ def chart(rows: Sequence[RaceRow], systems: Sequence[str]) -> Figure:
 
 def _draw_speedups(axes: Axes, rows: Sequence[RaceRow], system: str) -> None:
     means = {
-        group: f", {ratio_text(summary.geometric_mean)}x" if summary.geometric_mean else ""
+        group: f" {ratio_text(summary.geometric_mean)}x" if summary.geometric_mean else ""
         for group, summary in summaries(rows, system).items()
     }
     ratios = {row.name: ratio for row in rows if (ratio := row.ratio(system))}
@@ -48,8 +48,9 @@ def _draw_speedups(axes: Axes, rows: Sequence[RaceRow], system: str) -> None:
 
 def _draw_times(axes: Axes, rows: Sequence[RaceRow], system: str) -> None:
     times = {r.name: 1e3 * r.systems[system]["seconds"] for r in rows if system in r.systems}
-    _draw_bars(axes, rows, times, min(times.values(), default=1) / 2, {})
-    axes.set_ylim(bottom=min(times.values(), default=1) / 2)
+    floor = min(times.values(), default=1) / 2
+    _draw_bars(axes, rows, times, floor, {})
+    axes.set_ylim(bottom=floor)
     axes.yaxis.set_major_formatter("{x:g}")
     axes.set_title(f"{SYSTEMS[system].title}: time of forward pass and gradient")
     axes.set_ylabel("Milliseconds (lower is better)")

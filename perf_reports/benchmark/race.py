@@ -106,9 +106,11 @@ class Race:
         title = SYSTEMS[job.system].title
         self.announce(f"{row.name}, {title}")
         cache = {"TEGRAD_CACHE_DIR": str(Path(job.folder, f"cache-{job.system}"))}
+        # Otherwise a job could time an installed tegrad, and not this one.
+        imports = {"PYTHONPATH": os.pathsep.join(sys.path)}
         done = subprocess.run(
             [sys.executable, "-P", "-c", _PROGRAM, json.dumps(job)],
-            env=os.environ | _KEEP_FREED_MEMORY | cache,
+            env=os.environ | _KEEP_FREED_MEMORY | cache | imports,
             capture_output=True,
             errors="replace",
         )

@@ -69,6 +69,12 @@ def test_a_printed_gradient_fits_the_line_and_no_name_has_two_meanings(graph):
     indices = set(re.findall(r"\b([a-z]\w*) <", text))
     for positions in re.findall(r"\[([^][]*)\]", text):
         indices.update(re.findall(r"\b[a-z]\w*\b(?![(\[])", positions))
+    # A tensor with no axes is read by its bare name, in a subscript too. It clashes only if bound.
+    scalars = set(re.findall(r"^ *(\w+) = ", text, re.MULTILINE))
+    bound = set(re.findall(r"(?:for|,) (\w+) <", text))
+    for positions in re.findall(r"^ *\w+\[(.*?)\] (?:\+|max|min)?= ", text, re.MULTILINE):
+        bound.update(positions.split(", "))
+    indices -= scalars - bound
     functions = set(re.findall(r"(\w+)\(", text))
     assert set(tensors).isdisjoint([*indices, *functions, *shared])
     assert not re.search(r"(_[a-z]+)\1", text)
