@@ -7,6 +7,8 @@ from typing import Any
 
 import te
 from te.frontend.broadcasting import broadcast_read
+from te.ir.expr import Expr
+from te.ir.graph import writes_to
 from te.ir.tensor import Tensor
 from te.ops.arguments import (
     Axes,
@@ -172,8 +174,11 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "raise
     x, at = along(x, axis)
     extent, end = x.shape[at], at + indices.ndim
 
+    number = next((w.value for w in writes_to(indices) if w.value.op == "const"), None)
+    is_number = number is not None and not indices.ndim and len(indices.stages) == 1
+
     def element(*index: Any) -> Any:
-        position = indices[index[at:end]]
+        position = Expr(number) if number and is_number else indices[index[at:end]]
         if mode == "raise":
             position = from_either_end(position, extent)
         elif mode == "wrap":

@@ -17,6 +17,7 @@ MASKED = np.ma.array([1.0, -9999.0], mask=[0, 1])
         (lambda w: np.mean(np.concatenate([w, w[:1], np.ones(1)])), [0.5, 0.25]),
         (lambda w: np.square(w).max() + np.var(w), [-0.5, 4.5]),
         (lambda w: np.where([True, False], np.flip(w), 0), [0, 1]),
+        (lambda w: np.linalg.norm(w, 1), [1, 1]),
     ],
 )
 def test_a_numpy_function_keeps_the_gradient(function, slopes):
@@ -28,7 +29,7 @@ def test_a_numpy_function_keeps_the_gradient(function, slopes):
 @pytest.mark.parametrize(
     "function",
     [
-        *(np.cbrt, np.linalg.norm, np.diff, np.fft.fft, np.ma.sum),
+        *(np.cbrt, np.linalg.vector_norm, np.diff, np.fft.fft, np.ma.sum),
         *(np.ones(2).dot, np.eye(2).dot),
         lambda w: np.outer(np.ones(2), b=w),
         lambda w: np.sum([w, w]),
