@@ -14,6 +14,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
@@ -40,6 +41,8 @@ from autodiff.runtime.frameworks.torch.symbols import Symbols
 
 _APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
 _LIBRARIES = frozenset(("torch", "autodiff", "te", "contextlib"))
+# Their later results serve their backward operators, which refuse any that has a gradient.
+_HAS_ONE_GRADIENT = re.compile(r"aten\.(nll_loss(2d)?_forward|_?native_batch_norm(_legit\w*)?)")
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _FUNCTIONALISE = torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
 _NEEDS_DATA = (
@@ -271,6 +274,8 @@ class Recorder:
         call.body = self._decomposed(op, args, kwargs)
         call.is_single = isinstance(result, torch.Tensor)
         call.results = [self._result(call, leaf) for leaf in tensors]
+        for value in call.values[1:] if _HAS_ONE_GRADIENT.fullmatch(call.name) else ():
+            value.requires_grad = False
         self.calls.append(call)
         return result
 

@@ -46,6 +46,7 @@ class Segment:
         self._are_open = [_is_open(example) for example in self._examples]
         self._versions: dict[Any, list[_Version]] = {}
         self._count = 0
+        self._differentiates = any(node.target is torch.autograd.grad for node in graph.graph.nodes)
 
     def __call__(self, *arguments: Any) -> Any:
         key, numbers = self._describe(arguments)
@@ -71,6 +72,8 @@ class Segment:
         numbers: list[Any] = []
         for x, is_open in zip(arguments, self._are_open, strict=True):
             if type(x) in _PLAIN_TENSORS and _is_dense(x):
+                if self._differentiates and (x.grad_fn is not None or x._backward_hooks):
+                    return None, []  # a gradient may lead out of the segment, or be changed there
                 key += x.dtype, x.requires_grad, x.is_leaf
                 (numbers if is_open else key).extend((*x.shape, *x.stride()))
                 key.append(x.ndim)

@@ -280,3 +280,46 @@ def test_a_model_that_cannot_be_compiled_runs_in_pytorch(backend, monkeypatch):
 
 def test_the_backend_is_found_by_its_name():
     assert "tegrad" in torch.compiler.list_backends()
+
+
+PENALISED = {
+    "layer_norm": lambda h: F.layer_norm(h, (6,)),
+    "group_norm": lambda h: F.group_norm(h, 2),
+    "batch_norm": lambda h: F.batch_norm(h, None, None, training=True),
+    "instance_norm": lambda h: F.instance_norm(h.view(2, 2, 6)),
+    "cross_entropy": lambda h: F.cross_entropy(h, torch.tensor([0, 3, 1, 2])),
+    "logsigmoid": F.logsigmoid,
+}
+
+
+@pytest.mark.parametrize("name", PENALISED)
+def test_a_gradient_penalty_goes_through_what_a_layer_saves(name, backend, launches):
+    def penalty(x, w):
+        x = x.detach().requires_grad_()
+        (slope,) = torch.autograd.grad(PENALISED[name](x @ w).sin().sum(), x, create_graph=True)
+        return (slope**2).sum()
+
+    agree(penalty, backend, draw(4, 6, grad=False), draw(6, 6))
+    assert launches
+
+
+def test_a_gradient_in_the_graph_sees_history_and_hooks_outside_it(backend, launches):
+    def slope(x, h):
+        return torch.autograd.grad((x * h).sum(), x, create_graph=True)[0] * 1
+
+    compiled, x = torch.compile(slope, backend=backend), draw(2)
+    assert_close(compiled(x, draw(2)), x.detach())
+    assert_close(compiled(x, x * 3), 6 * x.detach())
+    x.register_hook(lambda gradient: gradient * 10)
+    assert_close(compiled(x, draw(2)), 10 * x.detach())
+
+
+def test_an_open_index_counts_from_the_end_when_it_is_negative(backend, launches):
+    def moved(x, k):
+        y = x.clone()
+        y[-k], y[x.shape[0] - 8] = x[-k - 1] * 7, 5
+        return y + F.pad(x[None], (4 - k, k - 4), "replicate")[0]
+
+    compiled = torch.compile(moved, backend=backend)
+    for n, k in (9, 2), (11, 3), (7, 5), (12, 6):
+        assert_close(compiled(draw(n), k), moved(draw(n), k))

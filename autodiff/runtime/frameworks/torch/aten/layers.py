@@ -63,15 +63,13 @@ def _grid_sample(
     return ops.grid_sample(x, grid, modes[mode], paddings[padding], aligned)
 
 
-def _statistics(
-    x: Tensor, axes: Sequence[int], eps: Any, outs: list[Result], has_gradient: bool = False
-) -> list[Any]:
-    """The mean and the inverse deviation. In PyTorch, only those of a group have a gradient."""
+def _statistics(x: Tensor, axes: Sequence[int], eps: Any, outs: list[Result]) -> list[Any]:
+    """The mean and the inverse deviation, through which a recorded backward pass has a gradient."""
 
     def moment(is_mean: bool) -> Tensor:
         centre = ops.mean(x, axes, keepdims=True)
         value = centre if is_mean else te.rsqrt(ops.mean((x - centre) ** 2, axes) + eps)
-        return reshaped(value if has_gradient else te.stop_gradient(value), outs[1].shape)
+        return reshaped(value, outs[1].shape)
 
     return [partial(moment, True), partial(moment, False)]
 
@@ -88,7 +86,7 @@ def _group_norm(outs: list[Result], x: Tensor, weight: Any, bias: Any, *sizes: A
     *_, groups, eps = sizes
     y = _operator("group_norm")(widened(x), groups, widened(weight), widened(bias), eps)
     grouped = reshaped(widened(x), (x.shape[0], groups, product(x.shape[1:]) // groups))
-    return [y, *_statistics(grouped, [2], eps, outs, has_gradient=True)]
+    return [y, *_statistics(grouped, [2], eps, outs)]
 
 
 @rule("native_batch_norm _native_batch_norm_legit_functional")

@@ -70,7 +70,7 @@ def _transpose(out: Result, x: Tensor, first: int = 0, second: int = -1) -> Tens
 
 
 def _position(index: Size, extent: Size) -> Size:
-    return as_size(index + extent) if is_below(index, 0) else index
+    return as_size(te.if_then_else(as_expr(index) < 0, index + extent, index))
 
 
 def _slice_start(start: Size | None, extent: Size) -> Size:
@@ -241,7 +241,7 @@ def _pad_folded(mode: str) -> Callable[..., Tensor]:
     def pad(out: Result, x: Tensor, pads: Sequence[Size]) -> Tensor:
         """A negative width crops what is padded."""
         widths = _widths(x, pads)
-        if not any(is_below(width, 0) for width in pads):
+        if all(is_below(-1, width) for width in pads):
             return ops.pad(x, widths, mode)
         whole = ops.pad(x, [[greatest(width, 0) for width in pair] for pair in widths], mode)
         cuts = [greatest(-before, 0) for before, _ in widths]
