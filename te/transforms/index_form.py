@@ -30,10 +30,11 @@ def index_form(
     written = [tensor for stage in stages for tensor in stage.outputs]
     bound = (s for s in stages if s.clocks or not isinstance(s, Nest))
     free = definable(stages).intersection(movable)
+    in_step = _within_one_step(stages, free)
     free.difference_update(*(stage.reads + stage.outputs for stage in bound))
-    if not free:
+    if not free and not in_step:
         return list(stages), set()
-    kept = [tensor for tensor in written if tensor not in free]
+    kept = [tensor for tensor in written if tensor not in free and tensor not in in_step]
     merged, same = merge_common_stages(stages, set(filter(takes_a_loop, free)))
     merged = prune(merged, kept) if same else merged
     usage, alone = usage_of(merged), _read_at_one_place(merged, free)
@@ -43,7 +44,8 @@ def index_form(
 
     def is_spelling(write: Write) -> bool:
         tensor, nodes = write.tensor, walk([write.value], lambda node: node.op != "var")
-        if tensor not in free or tensor in tangled or len(nodes) > MAX_INLINED_NODES:
+        is_free = tensor in free or (tensor in in_step and outgrows_sources(write))
+        if not is_free or tensor in tangled or len(nodes) > MAX_INLINED_NODES:
             return False
         if any(node.op == "reduce" and not is_short(node) for node in nodes):
             return False
@@ -70,6 +72,16 @@ def index_form(
 
     result = without_idle_maxima(inline(merged, kept, wanted, tidy), free)
     return result, inlined.union(same, same.values())
+
+
+def _within_one_step(stages: Sequence[Stage], free: set[Tensor]) -> set[Tensor]:
+    """Those that one loop makes, and that nothing else reads. Only pairwise ones are inlined."""
+    loops: dict[Tensor, set[object]] = {}
+    for stage in stages:
+        is_plain = stage.clocks and isinstance(stage, Nest) and not stage.clocks[0].settles
+        for tensor in free.intersection(stage.reads + stage.outputs):
+            loops.setdefault(tensor, set()).add(stage.clocks if is_plain else None)
+    return {tensor for tensor, own in loops.items() if len(own) == 1 and None not in own}
 
 
 def _read_at_one_place(stages: Sequence[Stage], free: set[Tensor]) -> set[Tensor]:

@@ -23,11 +23,12 @@ from te.core.graphs import reachable
 from te.core.nodes import ONE, Node, loads, reads_data, walk
 from te.core.reductions import may_reorder
 from te.index.prover import inequality
-from te.ir.graph import sizes_of, sources_of, tensors_of, writes_to
+from te.ir.graph import sizes_of, sources_of, stages_of, tensors_of, writes_to
 from te.ir.sizes import size_value
 from te.ir.stages import Nest
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import estimated_size, takes_a_loop, work
+from te.transforms.inline import definable
 from te.transforms.materialise import MAX_RESIDUAL_RATIO
 from te.transforms.rounding import is_reproducible
 
@@ -111,7 +112,8 @@ def _bound_by_rounding(forward: Collection[Tensor]) -> Iterator[tuple[Tensor, Te
     for tensor in forward if peaks else ():
         for source in sources_of(tensor):
             readers.setdefault(source, []).append(tensor)
-    varies = functools.cache(_may_vary)
+    defined = definable(stages_of(forward)) if peaks else set()
+    varies = functools.cache(lambda tensor: _may_vary(tensor, tensor in defined))
     for peak in peaks:
         compared = [node.data for node in loads(n for n in _nodes(peak) if n.op == "exact")]
         sums = list(
@@ -122,11 +124,11 @@ def _bound_by_rounding(forward: Collection[Tensor]) -> Iterator[tuple[Tensor, Te
             yield from itertools.product(sums, beside)
 
 
-def _may_vary(tensor: Tensor) -> bool:
+def _may_vary(tensor: Tensor, has_definition: bool) -> bool:
     """Whether two kernels may compute different bits for it from the same sources."""
     adds = any(write.combine in ("sum", "prod") for write in writes_to(tensor))
     loose = any(may_reorder(node) and not is_reproducible(node) for node in _nodes(tensor))
-    is_recurrent = any(stage.clocks for stage in tensor.stages)
+    is_recurrent = not has_definition and any(stage.clocks for stage in tensor.stages)
     return dtypes.is_float(tensor.dtype) and (adds or loose or is_recurrent)
 
 
