@@ -6,7 +6,7 @@ NEWEST_TESTS ?= tests/autodiff/runtime tests/te/test_python_questions.py
 PYTEST = $(VENV)/bin/python -m pytest
 
 .PHONY: demo test test-clang test-large test-long test-machines test-models test-op-db test-opinfo
-.PHONY: test-newest test-sanitize
+.PHONY: test-newest test-programs test-sanitize
 
 demo: $(VENV)/.runs
 	$(VENV)/bin/python examples/demo.py
@@ -51,6 +51,10 @@ test-clang: $(VENV)/.tests
 # What takes too long for the default suite.
 test-long: $(VENV)/.tests
 	$(PYTEST) -n auto --maxprocesses 8 -m long
+
+# 10,000 random programs against the interpreter. About 20 minutes on two cores.
+test-programs: $(VENV)/.tests
+	$(PYTEST) -n auto --maxprocesses 8 -m programs tests/lowering/test_many_programs.py
 
 # te.ops on PyTorch's own samples of each operator: outputs and gradients.
 test-opinfo: $(VENV)/.torch-tests
