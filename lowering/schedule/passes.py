@@ -10,7 +10,6 @@ from lowering.ir.variables import Renamer
 from lowering.ir.verify import verify_schedule
 from lowering.schedule.context import Context
 from lowering.schedule.fusion.fuse import fuse_and_tile
-from lowering.schedule.fusion.rows import interchange_rows
 from lowering.schedule.loops.batch_last import put_batch_last
 from lowering.schedule.loops.carry import carry_scatters, forward_copies
 from lowering.schedule.loops.checkpoint import checkpoint_loops, wanted_checkpoints
@@ -101,7 +100,7 @@ STAGE_PASSES = (
     put_batch_last,
     add_exit_tests,
 )
-TREE_PASSES = (fuse_and_tile, interchange_rows, widen_accumulators, schedule_nests)
+TREE_PASSES = (fuse_and_tile, widen_accumulators, schedule_nests)
 
 # With optimize=False.
 PLAIN_STAGE_PASSES = (fix_rounding, inline_views, guard_scatters, fold_storage, add_exit_tests)

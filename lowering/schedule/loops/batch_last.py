@@ -18,7 +18,7 @@ from te.core import dtypes
 from te.core.graphs import reachable
 from te.core.nodes import ONE, Node, load
 from te.core.reductions import Reduction
-from te.index.domains import estimated_length
+from te.index.domains import estimated_length, estimated_points
 from te.ir.graph import prune
 from te.ir.loops import Loop, stages_in, structured, written_places
 from te.ir.stages import Nest, Place, Stage, assign
@@ -29,6 +29,7 @@ Dimension = tuple[Tensor, int]
 Layout = dict[Tensor, Dimension]  # the twin of each tensor, and the dimension that it has last
 _TRANSPOSE_INSTRUCTIONS_PER_VECTOR = 8
 _FOLD_INSTRUCTIONS_PER_VECTOR = 12  # to add up its lanes
+_PARTIAL_STORE_INSTRUCTIONS = 24  # for which the next step waits to load part of a vector
 _MAX_COST_RATIO = 0.8  # of the new layout to the old
 
 
@@ -155,4 +156,6 @@ def _cost(nest: Nest, axis: Node | None, target: Target) -> float:
         for node, count in joint_evaluations(nest.writes, nest.time_axes).items()
         if node.op == "reduce" and axis in Reduction.of(node).axes
     )
-    return (scalars * math.ceil(length / lanes) + folded * _FOLD_INSTRUCTIONS_PER_VECTOR) / length
+    issued = scalars * math.ceil(length / lanes) + folded * _FOLD_INSTRUCTIONS_PER_VECTOR
+    stalls = estimated_points(nest.time_axes) * (length < lanes)
+    return issued / length + stalls * _PARTIAL_STORE_INSTRUCTIONS

@@ -7,7 +7,7 @@ becomes
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lowering.schedule.context import Context
 from te.core.nodes import Node, is_const, rewrite, walk, with_args
@@ -54,10 +54,15 @@ def _unguarded(write: Write) -> Node:
 
 def outline_operands(stages: Sequence[Stage], context: Context) -> list[Stage]:
     """An expensive factor of a matrix product is computed once, not for each register tile."""
+    return _outlined(stages, _with_stored_operands)
+
+
+def _outlined(stages: Sequence[Stage], outline: Callable[[Nest, list[Stage]], Nest]) -> list[Stage]:
+    """`outline` gives what is left of a nest, and appends to its list what it has moved out."""
     result: list[Stage] = []
     for stage in stages:
         if isinstance(stage, Nest) and len(stage.writes) == 1 and not stage.clocks:
-            stage = _with_stored_operands(stage, result)
+            stage = outline(stage, result)
         result.append(stage)
     return result
 
@@ -93,12 +98,7 @@ def _with_stored_operands(nest: Nest, lifted: list[Stage]) -> Nest:
 
 def outline_long_reductions(stages: Sequence[Stage], context: Context) -> list[Stage]:
     """`m = sum(x[k] for k) / n` becomes two stages, so that the sum can be cut into parts."""
-    result: list[Stage] = []
-    for stage in stages:
-        if isinstance(stage, Nest) and len(stage.writes) == 1 and not stage.clocks:
-            stage = _lift(stage, result)
-        result.append(stage)
-    return result
+    return _outlined(stages, _lift)
 
 
 def _lift(nest: Nest, lifted: list[Stage]) -> Nest:
