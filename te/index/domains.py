@@ -202,9 +202,9 @@ def has_data_bounds(axis: Node) -> bool:
 
 
 def is_rare(axis: Node) -> bool:
-    """Whether it has steps only if the data ask for them, which is taken to be seldom."""
+    """Whether it has no steps unless a test on data fails, which is taken to be seldom."""
     lo, hi = axis.args
-    return hi.op == "select" and hi.args[2] is lo and reads_data(hi.args[0])
+    return hi.op == "select" and hi.args[1] is lo and reads_data(hi.args[0])
 
 
 def estimated_length(axis: Node) -> int:

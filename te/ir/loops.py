@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from functools import cached_property
 
-from te.core.nodes import ZERO, Node, const, load, substitute
+from te.core.nodes import ZERO, Node, const, load, substitute, walk
 from te.core.primitives import apply, cast
 from te.core.reductions import reduce_over
 from te.index.polynomial import Poly
@@ -189,9 +189,29 @@ def ring_depths(
             if d is not None and own and tensor not in whole:
                 depth = _ring_depth(tensor, loop, outer, readers.get(tensor, ()))
                 assert depth or not loop.clock.settles, f"{tensor.name} needs a history"
+                if depth == 2 and _updates_in_place(tensor, loop, readers[tensor]):
+                    depth = 1
                 if depth:
                     rings.setdefault(tensor, {})[d] = const(depth), loop.clock
     return rings
+
+
+def _updates_in_place(tensor: Tensor, loop: Loop, readers: Sequence[Stage]) -> bool:
+    """Whether a scalar state is dead once its next value is made, so a register can hold it."""
+    (writer, *others) = (stage for stage in loop.stages if tensor in stage.outputs)
+    if others or loop.clock.settles or tensor.ndim > 1 or len(writer.outputs) > 1:
+        return False
+    is_inner = len(writer.clocks) > loop.depth + 1
+    if is_inner or any(node.op == "reduce" for node in walk(writer.nodes())):
+        return False
+    earlier = loop.stages[: loop.stages.index(writer) + 1]
+    return all(
+        loop.lag(loop.step_of(read), None if loop.clock in stage.clocks else loop.last_step) == 0
+        for stage in readers
+        if stage not in earlier
+        for read in stage.loads
+        if read.data is tensor
+    )
 
 
 def with_rings(stages: Sequence[Stage], rings: Rings) -> list[Stage]:

@@ -142,9 +142,9 @@ class _Factorer:
     def _where_needed(self, written: Node, axis: Node, is_good: Node) -> Node:
         last = used_axes(self._write.axes, [written])[-1]
         column = variable(last.data.name, last.args[0], last.args[1], role="reduce")
-        (is_bad,) = substitute([apply("not", is_good)], {last: column})
-        redo = self._stored(reduce_over("max", [column], is_bad), "redo")
-        steps = apply("select", redo, axis.args[1], ZERO)
+        (each,) = substitute([is_good], {last: column})
+        is_done = self._stored(reduce_over("min", [column], each), "is_done")
+        steps = apply("select", is_done, ZERO, axis.args[1])
         rare = variable(axis.data.name, 0, steps, role="reduce")
         own = {Reduction.of(node).axes[0]: rare for node in walk([written]) if node.op == "reduce"}
         return rewrite([written], stop=own.get)[0]

@@ -4,7 +4,7 @@ Each operation loads some of the core's ports, and the busiest port sets the pac
 cannot step faster than the chain of operations that updates its totals.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from lowering.backends.c.expressions import lanes_of
 from lowering.cost.indices import is_of_indices
@@ -13,6 +13,7 @@ from lowering.cost.timing.machine import Machine
 from lowering.cost.timing.probes import SLOW_FUNCTIONS, function_key
 from lowering.ir.loops import Accumulate, For, If, Store, folds_lanes
 from lowering.ir.places import Place, place_of
+from lowering.statements.records import MAX_FIELDS
 from te.core import dtypes
 from te.core.nodes import TRUE, Node, walk
 from te.core.primitives import PRIMITIVES, conjuncts
@@ -37,6 +38,8 @@ class Ports:
         self._used: defaultdict[str, float] = defaultdict(float)
         self._apart = 0.0  # seconds of sequences that were timed whole, and fill the core
         self._chain = 0.0
+        stores = (sink.statement for sink in scope.sinks if isinstance(sink.statement, Store))
+        self._stores = Counter(store.tensor for store in stores)
         self._fixed = 0.0
         for operation in scope.operations:
             self._operation(operation)
@@ -135,6 +138,9 @@ class Ports:
         elif (stride == 2 or place.rotation) and port == "load":
             for each in ("load", "load", "split load", "any"):
                 self._issue(each, registers)
+        elif port == "store" and stride and 1 < stride <= min(self._stores[tensor], MAX_FIELDS):
+            self._issue("store", registers)
+            self._issue("any", stride // 2 * registers)
         else:
             self._whole("gather" if port == "load" else "strided store", lanes)
 
