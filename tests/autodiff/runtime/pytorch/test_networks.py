@@ -35,7 +35,7 @@ def test_a_network_matches_pytorch_and_leaves_it_only_random_draws(
     model, inputs = network(torch, name)
     twin = copy.deepcopy(model.train(mode == "train"))
     compiled = torch.compile(twin, backend=backend)
-    for _ in range(2):
+    for _ in range(3):  # a classifier notes its kind of loss in step one, so step two is traced too
         with torch.profiler.profile() as profile:
             actual = step(torch, compiled, twin, inputs)
         expected = step(torch, model, model, inputs)
