@@ -14,6 +14,7 @@
 
 #include "abi.h"
 #include "target.h"
+#include "threads.h"
 
 #ifndef INFINITY
 #define INFINITY (__builtin_inff())
@@ -69,23 +70,6 @@ TG_FUNCTION void tg_prefetch(const void *array, int64_t offset, size_t item_size
 TG_FUNCTION void tg_raise(int *status, int value) {
     __atomic_store_n(status, value, __ATOMIC_RELAXED);
 }
-
-#ifdef _OPENMP
-#include <omp.h>
-/* Threads take a few steps at a time, which evens out slow cores and uneven steps. */
-#define TG_PRAGMA(text) _Pragma(#text)
-#define TG_PARALLEL_FOR(steps, condition) \
-    TG_PRAGMA(omp parallel for num_threads(threads) schedule(dynamic, (steps) / threads / 16 + 1) condition)
-/* Within a loop over time, a thread keeps the same rows at each step, so they stay in its cache. */
-#define TG_STATIC_FOR(condition) TG_PRAGMA(omp parallel for num_threads(threads) schedule(static) condition)
-TG_FUNCTION int tg_thread(void) { return omp_get_thread_num(); }
-TG_FUNCTION int tg_default_threads(void) { return omp_get_max_threads(); }
-#else
-#define TG_PARALLEL_FOR(steps, condition)
-#define TG_STATIC_FOR(condition)
-TG_FUNCTION int tg_thread(void) { return 0; }
-TG_FUNCTION int tg_default_threads(void) { return 1; }
-#endif
 
 /* Scalars are the one-lane instance of the vector templates, so both give the same bits. */
 #pragma push_macro("TG_LANES")

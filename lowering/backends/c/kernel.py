@@ -205,12 +205,10 @@ class _Entry(Statements):
 
     def _threads(self, loop: For) -> list[Line]:
         spell, condition = self.spell, loop.parallel or TRUE
-        test = "" if condition is TRUE else f" if ({spell(condition)})"
-        if self._in_recurrence:
-            lines = [self.line(f"TG_STATIC_FOR({test.strip()})")]
-        else:
-            lines = [self.line(f"TG_PARALLEL_FOR({spell(loop.axis.args[1])},{test})")]
-        lines.append(self.loop_head(loop))
+        macro = "TG_STATIC_FOR" if self._in_recurrence else "TG_PARALLEL_FOR"
+        team = "threads" if condition is TRUE else f"{spell(condition, UNARY)} ? threads : 1"
+        step, (lo, hi) = _name(spell, loop.axis.data), map(spell, loop.axis.args)
+        head = self.line(f"{macro}({step}, {lo}, {hi}, {team}) {{")
         own = []
         for tensor in loop.scratch:
             shared = spell.array(tensor)
@@ -222,7 +220,7 @@ class _Entry(Statements):
         body = self.body(loop.body)
         self._in_threads = outer
         spell.redirected.clear()
-        return [*lines, *indented(own + body), Line("}")]
+        return [head, *indented(own + body), Line("}")]
 
     def _call_routine(self, call: Call) -> Line:
         spell, self._calls_routines = self.spell, True

@@ -114,8 +114,7 @@ def memory_probes(vector_bytes: int) -> dict[str, Probe]:
     v, chunk = vector_tag("float32", lanes), 1024
 
     def shared(steps: str, body: str) -> Probe:
-        head = f"TG_PARALLEL_FOR({steps}, if (threads > 1))"
-        return Probe(f"{head} for (int64_t s = 0; s < {steps}; s++) {{ {body} }}")
+        return Probe(f"TG_PARALLEL_FOR(s, 0, {steps}, threads) {{ {body} }}")
 
     def streamed(parts: int, statement: str) -> Probe:
         inner = f"for (float *q = p + s * {chunk}; q < p + (s + 1) * {chunk}; q += {lanes})"

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lowering.ir.schedule_tree import Loop, ScheduleNode, map_nests, stages_in
-from lowering.schedule.fusion.cost_model import Tiling
+from lowering.schedule.fusion.cost_model import Tiling, summary
 from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
 from lowering.schedule.utils.loop_transforms import in_tile
 from lowering.schedule.utils.reduction_forms import accumulate_in_registers
@@ -80,9 +80,8 @@ class TiledGroup:
         number = Poly.of(self._loops[0])
         if tiling.parallel and group.summed:
             chunk = variable("chunk", 0, tiling.copies, "tile")
-            turns = normal(ceil_quotient(tiles - chunk, tiling.copies))
-            turn = simplify(variable("turn", 0, turns, "tile"))
-            self._loops, number = [chunk, turn], Poly.of(turn) * tiling.copies + chunk
+            turn, number = self._turns(chunk, tiles)
+            self._loops = [chunk, turn]
             for tensor in group.summed:
                 shape, dtype = (
                     [const(tiling.copies), *tensor.extents],
@@ -106,6 +105,20 @@ class TiledGroup:
             for tensor, d in self._dimensions.items():
                 self._slices.setdefault(tensor, self._slice(tensor, d))
         self._wholes = {part: t for t, part in self._slices.items() if part not in self._private}
+
+    def _turns(self, chunk: Node, tiles: Poly) -> tuple[Node, Poly]:
+        """The loop over a chunk's tiles, and a tile's number.
+
+        Neighbouring tiles keep rows with the thread that had them last. Where the work moves with
+        the rows, or the chunks would be uneven, they are dealt in turn.
+        """
+        copies, count = self._tiling.copies, normal(tiles)
+        is_even = not any(summary(cut).slanted for cut in self._group.cuts)
+        if is_even and count.op == "const" and count.data % copies == 0:
+            turn = simplify(variable("turn", 0, count.data // copies, "tile"))
+            return turn, Poly.of(chunk) * (count.data // copies) + turn
+        turn = simplify(variable("turn", 0, normal(ceil_quotient(tiles - chunk, copies)), "tile"))
+        return turn, Poly.of(turn) * copies + chunk
 
     def _slice(self, tensor: Tensor, d: int) -> Tensor:
         shape = [*tensor.extents[:d], const(self._tiling.size), *tensor.extents[d + 1 :]]
