@@ -15,6 +15,7 @@ from lowering.backends.c.text import identifier
 from lowering.pipeline import lower_for
 from lowering.runtime.compiler import Compiler, compile_library, header_directory
 from lowering.runtime.loader import load_library
+from lowering.schedule.search.search import Search
 from tests.lowering.harness import AVX2, EAGER, call_on_normals, with_gradients
 
 NAMES = [
@@ -95,12 +96,12 @@ def test_c_and_python_agree_on_the_abi():
         compile_library(source.replace("int threads", "long threads"))
 
 
-def layers(count):
+def layers(count, mix=False):
     x = te.placeholder((384, 64), name="x")
     weights = [te.placeholder((64, 64), name=f"w{k}") for k in range(count)]
     y = x
     for w in weights:
-        y = te.tanh(y @ w)
+        y = te.tanh((y - y.mean(0) if mix else y) @ w)
     return with_gradients([y], [x, *weights])
 
 
@@ -109,6 +110,16 @@ def test_equal_layers_add_no_functions():
     assert len(many.functions) <= len(few.functions)
     assert 0 < many.text().count("TG_PARALLEL_FOR") <= few.text().count("TG_PARALLEL_FOR")
     assert len(many.entry) > len(few.entry)
+
+
+def test_equal_layers_add_no_searches(monkeypatch):
+    """These mix their rows. Other layers fuse into groups, whose ends move with the count."""
+    searches, search = [], Search.best_plan
+    monkeypatch.setattr(Search, "best_plan", lambda self: searches.append(1) or search(self))
+    lower_for(AVX2, *layers(12, mix=True))
+    few = len(searches)
+    lower_for(AVX2, *layers(30, mix=True))
+    assert 0 < len(searches) - few <= few
 
 
 def test_only_nests_that_agree_in_everything_share_a_function():

@@ -127,3 +127,26 @@ def test_unloading_harms_no_idle_thread_running_call_or_child(run_python, compil
         threading.Thread(target=lambda k=kernel: [k(ones).size for _ in range(10**6)], daemon=True).start()
     """  # noqa: E501
     assert run_python(script, CC=compiler, OMP_WAIT_POLICY="active").count("done") == 4
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 70])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_threads_take_each_step_once(threads, is_nested):
+    """Within another parallel region, the team is smaller than the one asked for."""
+    signature = "int64_t miscounted(int64_t first, int64_t end, int threads, int outer)"
+    source = f"""
+        #include "tegrad.h"
+        {signature} {{
+            int64_t visits[5000] = {{0}}, wrong = 0;
+            TG_STATIC_FOR(copy, 0, outer, outer) {{
+                TG_PARALLEL_FOR(step, first, end, threads) {{
+                    __atomic_fetch_add(visits + step, 1, __ATOMIC_RELAXED);
+                }}
+            }}
+            for (int k = 0; k < 5000; k++) wrong += visits[k] != outer * (first <= k && k < end);
+            return wrong;
+        }}
+    """
+    library = load_library(compile_library(source), signature)
+    for first, end in [(0, 0), (5, 2), (0, 1), (0, 2), (3, 68), (0, 97), (7, 4999)]:
+        assert library.miscounted(first, end, threads, 1 + is_nested) == 0
