@@ -22,8 +22,20 @@ TG_INLINE V FN(flip_sign)(V x, U sign) { return FN(from_bits)(FN(bits)(x) ^ (sig
 TG_INLINE V FN(copysign)(V x, V sign) { return FN(flip_sign)(FN(abs)(x), FN(bits)(sign)); }
 
 TG_INLINE V FN(sign)(V x) {
+#if defined(AVX512) && X86_BYTES == 64
+    /* A digit for each class of x, from the right: two of NaN, 0, 1, -inf, inf, below 0, above 0.
+     * The digits 1, 8, 9 and a stand for x, 0, -1 and 1. */
+#if BITS == 32
+    typedef int table __attribute__((vector_size(64)));
+#else
+    typedef long long table __attribute__((vector_size(64)));
+#endif
+    const table digits = (table){0} + (int)0xa9a9a811;
+    BY_PIECE(X86(fixupimm, 512_mask)(PIECE(x), PIECE(x), digits, 0, -1, 4));
+#else
     V size = FN(abs)(x);
     return BLEND(LT(K(0), size), FN(flip_sign)(K(1), FN(bits)(x)), size);
+#endif
 }
 
 TG_INLINE V FN(mulz)(V a, V b) { return BLEND(NE(a, K(0)), a * b, K(0)); }
