@@ -2,7 +2,8 @@
 
 A value that inner loops would repeat, or that several gathers need, is stored once. Where that
 would take more memory than the stage's own tensors, as a pairwise value would, the writes that
-share it stay together in one nest. So do sums that share it within their reductions.
+share it stay together in one nest. So do sums that share it within their reductions, and the
+writes that visit the corners of an interpolation.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 
 from autodiff.cotangent import Cotangent
 from te.core import dtypes
-from te.core.nodes import Node, reads_data, rewrite, walk
+from te.core.nodes import Node, loads, reads_data, rewrite, walk
 from te.core.reductions import Reduction
 from te.index.domains import estimated_points, used_axes
 from te.ir.stages import Clock, Nest, Write
@@ -62,14 +63,14 @@ class SharedValues:
         for node in walk(chosen):
             if node in chosen:
                 by_axes.setdefault(tuple(used_axes(chosen[node], [node])), []).append(node)
-        loads: dict[Node, Node] = {}
+        reads: dict[Node, Node] = {}
         for axes, nodes in sorted(by_axes.items(), key=lambda group: len(group[0])):
             values = [Write(writes[0].tensor, (), (), node) for node in nodes]
-            parts = [write.value for write in replaced(values, loads)]
+            parts = [write.value for write in replaced(values, reads)]
             if stored := materialise(parts, [self.name] * len(parts), axes, self.clocks):
                 self.stored.append(stored[0])
-                loads.update(zip(nodes, stored[1], strict=True))
-        return replaced(writes, loads) if loads else list(writes)
+                reads.update(zip(nodes, stored[1], strict=True))
+        return replaced(writes, reads) if reads else list(writes)
 
     def without_repeats(self, writes: Sequence[Write]) -> list[Write]:
         """Store each expensive value that ignores some axis of its write."""
@@ -100,9 +101,10 @@ class SharedValues:
         times = tuple(clock.axis for clock in self.clocks)
         alone: list[Write] = []
         together = [] if self.clocks else _sharing_a_body(writes)
+        corners = _corners(writes)
         for group, shared in _groups([write for write in writes if write not in together]):
             terms = [term for write in group if shared and (term := gathered(write))]
-            if shared and len(terms) < len(group):
+            if (shared and len(terms) < len(group)) or _visits(group, shared, corners):
                 together += group
             elif not shared or _is_better_repeated(group, shared):
                 alone += group
@@ -118,6 +120,20 @@ class SharedValues:
         loops = {(write.tensor, write.axes) for write in together}
         joining = [w for w in alone if (w.tensor, w.axes) in loops and not gathered(w)]
         return [write for write in alone if write not in joining], together + joining
+
+
+def _corners(writes: Sequence[Write]) -> set[tuple[Node, ...]]:
+    """The indices of scatters that land around one point, as an interpolation's do."""
+    around: dict[object, set[tuple[Node, ...]]] = {}
+    for write in writes:
+        if point := frozenset(loads(write.index)):
+            around.setdefault((write.tensor, write.axes, point), set()).add(write.index)
+    return {index for indices in around.values() if len(indices) > 1 for index in indices}
+
+
+def _visits(group: Sequence[Write], shared: Iterable[Node], places: set[tuple[Node, ...]]) -> bool:
+    """Whether the writes go to those places, or share what they read from them."""
+    return not places.isdisjoint([*(w.index for w in group), *(n.args for n in loads(shared))])
 
 
 def _sharing_a_body(writes: Sequence[Write]) -> list[Write]:

@@ -225,15 +225,23 @@ def grid_sample(
             f"(batch, rows, columns, 2), but got {x.name} {x.shape} and {grid.name} {grid.shape}."
         )
 
+    def positions(axis: int) -> Tensor:
+        def position(*point: Any) -> Any:
+            coordinate = grid[(*point, len(extents) - 1 - axis)]
+            return _pixel_position(coordinate, extents[axis], padding_mode, align_corners)
+
+        return compute(grid.shape[:-1], position, "position")
+
+    places = [] if mode == "bicubic" else list(map(positions, range(len(extents))))
+
     def element(n: Any, c: Any, *point: Any) -> Any:
         choices = []
         for axis, extent in enumerate(extents):
-            coordinate = grid[(n, *point, len(extents) - 1 - axis)]
-            if mode == "bicubic":
+            if places:
+                choices.append(_neighbours(places[axis][(n, *point)], extent, mode, padding_mode))
+            else:
+                coordinate = grid[(n, *point, len(extents) - 1 - axis)]
                 choices.append(_cubic_neighbours(coordinate, extent, padding_mode, align_corners))
-                continue
-            place = _pixel_position(coordinate, extent, padding_mode, align_corners)
-            choices.append(_neighbours(place, extent, mode, padding_mode))
         terms = []
         for corner in itertools.product(*choices):
             index, weights = zip(*corner, strict=True)

@@ -1,10 +1,12 @@
 """Printed gradients read as a person would derive them."""
 
+import numpy as np
 import pytest
 
 import autodiff
 import lowering
 import te
+from tests.autodiff.checking import assert_derivatives
 
 n, m = te.var("n"), te.var("m")
 SHAPES = {"A": (n, m), "B": (m, 5), "S": (n, n), "x": (n,), "v": (m,), "w": (3,), "f": (n * m,)}
@@ -138,3 +140,20 @@ def test_equal_stages_merge_and_views_cost_no_memory():
     y = first + bias + second + other
     gradients = autodiff.differentiate(y, [A, bias, other], te.placeholder(y.shape))
     assert lowering.estimate_performance(gradients, {n: 10, m: 7}) <= (160, 70, 84)
+
+
+def test_an_interpolation_visits_its_corners_once_though_its_positions_are_stored():
+    table, u = te.placeholder((3, 9), "float64", "table"), te.placeholder((20,), "float64", "u")
+    place = te.compute(u.shape, lambda i: 8 * te.sigmoid(u[i]), "place")
+
+    def blend(c, i):
+        low = te.floor(place[i])
+        at = low.astype("int32")
+        return table[c, at] * (1 - (place[i] - low)) + table[c, at + 1] * (place[i] - low)
+
+    y = te.compute((3, 20), blend, "y")
+    dtable, _ = autodiff.differentiate(y, [table, u], te.placeholder(y.shape, "float64"))
+    _, scatter = dtable.stages
+    assert [write.tensor for write in scatter.writes].count(dtable) == 2
+    feed = {table: np.sin(np.arange(27.0)).reshape(3, 9), u: np.linspace(-2, 2.1, 20)}
+    assert_derivatives([y], [table, u], feed)
