@@ -23,6 +23,11 @@
 #define TG_HAS_BUILTIN(name) 0
 #endif
 
+/* Kernels join tests by & and |, which do not branch. */
+#if defined(__clang__) && __clang_major__ >= 14
+#pragma clang diagnostic ignored "-Wbitwise-instead-of-logical"
+#endif
+
 #define TG_INLINE static inline __attribute__((always_inline, unused))
 #define TG_FUNCTION static inline __attribute__((unused))
 #define TG_APART static __attribute__((noinline, unused))

@@ -49,8 +49,10 @@ class CallPlanner:
         sizes = solve_sizes(list(zip(self._inputs, shapes, strict=True)), given, self._sizes)
         for tensor in self._declared:
             shape_value(tensor, sizes, self._inputs)
-        for tensor in (*self._results, *self._scratch):
+        for tensor in self._results:
             require_addressable(tensor, shape_value(tensor, sizes))
+        for tensor in self._scratch:  # that of a loop with no steps may come out below 0
+            require_addressable(tensor, tuple(max(size_value(n, sizes), 0) for n in tensor.extents))
         results = []
         for tensor in self._results:
             shape, dtype = shape_value(tensor, sizes), np.dtype(tensor.dtype)

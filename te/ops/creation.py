@@ -88,6 +88,7 @@ def _is_whole(value: Any) -> bool:
 def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None) -> Tensor:
     """From `start`, or from 0, in steps, up to but not including `end`. Integers may be sizes."""
     start, end = (0, start) if end is None else (start, end)
+    start, end, step = (int(v) if isinstance(v, bool) else v for v in (start, end, step))
     if all(map(_is_whole, (start, end, step))):
         start, end, step = as_size(start), as_size(end), as_integer(step, "The step of arange")
         direction = 1 if step > 0 else -1

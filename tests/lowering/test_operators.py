@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lowering.harness import EAGER, kernel_for
-from tests.lowering.operators import call_of, check_at_other_sizes
+from tests.lowering.operators import call_of, check_at_other_sizes, resized
 
 # The slow suite, test_sanitize.py, runs every operator both ways.
 FIXED = [
@@ -27,3 +27,8 @@ def test_at_odd_sizes(name):
 def test_one_kernel_serves_empty_unit_and_odd_sizes(name):
     call = call_of(name, 19, 37, symbolic=True)
     check_at_other_sizes(call, kernel_for(EAGER[SYMBOLIC.index(name) % 3], *call[:2]))
+
+
+def test_the_scratch_of_masked_tiles_is_empty_when_there_are_no_rows():
+    call = call_of("causal_attention", 33, 18, symbolic=True)
+    resized(call, 0, 0).check(kernel_for(EAGER[2], *call[:2]))
