@@ -39,7 +39,7 @@ from te.ir.accesses import path_guards
 from te.ir.stages import Clock, Nest, Write
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import is_expensive
-from te.transforms.materialise import materialise
+from te.transforms.materialise import extent_for, materialise
 
 Derivatives = Callable[[int], list[Node]]  # of one component of a result, by each of the values
 
@@ -124,7 +124,7 @@ class ReductionRules:
         back: dict[Node, Node] = {}
 
         def cover(old: Node, start: Node, extent: Node) -> None:
-            fresh.append(variable(old.data.name, 0, extent))
+            fresh.append(variable(old.data.name, 0, extent_for(old, extent)))
             moved[old] = normal(Poly.of(fresh[-1]) + substitute([start], moved)[0])
             back[fresh[-1]] = normal(Poly.of(old) - start)
 

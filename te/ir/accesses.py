@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from te.core.nodes import FALSE, TRUE, Node, walk
+from te.core.nodes import FALSE, TRUE, Node, bound_variables, walk, with_fresh_variables
 from te.core.primitives import apply, cast, conjoin, disjoin
 from te.core.reductions import Reduction
 from te.index.polynomial import Poly
@@ -78,13 +78,13 @@ def reads_in(roots: Sequence[tuple[Node, Node]], axes: tuple[Node, ...]) -> Iter
         elif node.op == "power" and node.dtype.startswith("int"):
             yield Access(_EXPONENTS, (cast(node.args[1], "int64"),), axes, guard, "raises to")
         elif node.op == "reduce":
-            parts = Reduction.of(node)
+            hides = any(var.data is axis.data for var in bound_variables(node) for axis in axes)
+            parts = Reduction.of(with_fresh_variables(node) if hides else node)
             for depth, axis in enumerate(parts.axes):
                 bounds = [(bound, guard) for bound in axis.args]
                 yield from reads_in(bounds, axes + parts.axes[:depth])
             body = [(value, conjoin([guard, parts.guard])) for value in parts.values]
-            outer = tuple(axis for axis in axes if axis not in parts.axes)
-            yield from reads_in([(parts.guard, guard), *body], outer + parts.axes)
+            yield from reads_in([(parts.guard, guard), *body], axes + parts.axes)
 
 
 def checks_for(name: str, accesses: Sequence[Access]) -> tuple[Check, ...]:

@@ -6,11 +6,11 @@ together here, so that one does not undo another.
 
 from collections.abc import Sequence
 
-from te.core.nodes import TRUE, Node, load, substitute, variable, walk
+from te.core.nodes import TRUE, ZERO, Node, load, substitute, variable, walk
 from te.core.primitives import conjoin, where
 from te.index.domains import hull
 from te.index.polynomial import Poly
-from te.index.simplify import in_range, normal, simplify_all
+from te.index.simplify import in_range, maximum, normal, simplify_all
 from te.ir.stages import Clock, Nest, Write
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import estimated_size
@@ -48,6 +48,12 @@ def outgrows_sources(write: Write, ratio: float = MIN_BROADCAST_RATIO) -> bool:
     return estimated_size(write.tensor) >= ratio * sum(map(estimated_size, sources))
 
 
+def extent_for(axis: Node, steps: Node) -> Node:
+    """The range of a reduction may be less than empty, which a shape may not."""
+    is_shape = axis.data.role != "reduce" and axis.args == (ZERO, steps)
+    return steps if is_shape else maximum(steps, 0)
+
+
 def materialise(
     values: Sequence[Node], names: Sequence[str], axes: Sequence[Node], clocks: tuple[Clock, ...]
 ) -> tuple[Nest, list[Node]] | None:
@@ -63,6 +69,7 @@ def materialise(
     extents = [normal(Poly.of(hi) - lo) for lo, hi in known]
     if any(node.op in ("load", "reduce") for node in walk(extents)):
         return None
+    extents = list(map(extent_for, axes, extents))
     fresh = [variable(axis.data.name, 0, n) for axis, n in zip(axes, extents, strict=True)]
     moved = {a: normal(Poly.of(v) + lo) for a, v, (lo, _) in zip(axes, fresh, known, strict=True)}
     inside = conjoin(in_range(moved[a], *substitute(a.args, moved)) for a in axes)

@@ -20,6 +20,26 @@ def test_every_build_agrees_with_the_interpreter(seed):
     random_call(seed).check_on(PLAIN, host(), EAGER[seed % 3])
 
 
+RARE = {
+    "a reader of a history has the loop's variable": (1004958, 2),
+    "a reduction over a history hides another's variable": (1005289, 0),
+    "an inner loop has the variable of the loop before": (1002932, 2),
+    "an adjoint is longer than the loop that adds to it": (1003008, 0),
+    "a checkpoint is never in range": (1001910, 2),
+    "a transient tensor is read by a loop": (1007733, 1),
+    "nested reductions share bounds that are data": (1000418, 0),
+    "booleans are stored lane by lane": (1004295, 2),
+    "a stored part of a gradient has an empty range": (1007234, 0),
+    "the prefixes of a product have an empty range": (1009465, 0),
+}
+
+
+@pytest.mark.parametrize("name", RARE)
+def test_a_rare_program_agrees_with_the_interpreter(name):
+    seed, target = RARE[name]
+    random_call(seed).check_on(EAGER[target])
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TEGRAD_TEST_PROGRAMS", 10))))
 def test_large_values_have_winners_and_discarded_nans_go_nowhere(seed):
     call = random_call(seed, extremes=True)

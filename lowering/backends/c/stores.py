@@ -138,7 +138,8 @@ class Stores(Writer):
             if node not in spell.named:
                 lines.extend(self.let(node))
             element = make("element", (const(self.count),), node.dtype, node)
-            spell.named[element] = f"{spell.named[node]}[{lane}]"
+            text = f"{spell.named[node]}[{lane}]"
+            spell.named[element] = f"({text} & 1)" if node.dtype == "bool" else text  # of a mask
             vectors.add(spell.named[node])
             return element
 

@@ -101,12 +101,14 @@ class _Fuser:
 
     def _uncut(self, unit: Unit) -> list[ScheduleNode]:
         items = [part for fill in unit.fills for part in self._parallelise(fill)]
-        first = unit.stages[0]
-        if not first.clocks:
-            return items + [self._rows(s) if isinstance(s, RoutineCall) else s for s in unit.stages]
         users = Counter(t for stage in unit.stages for t in {*stage.reads, *stage.outputs})
         users.update(tensor for tensor in unit.tensors if self._users[tensor] > 1)
-        return items + self._within_steps(nest_time_loops(unit.stages), users)
+        for item in nest_time_loops(unit.stages):  # a transient tensor may bring a loop with it
+            if isinstance(item, Loop):
+                items += self._within_steps([item], users)
+            else:
+                items.append(self._rows(item) if isinstance(item, RoutineCall) else item)
+        return items
 
     def _within_steps(
         self, body: Sequence[ScheduleNode], users: Counter[Tensor]

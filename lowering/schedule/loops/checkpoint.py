@@ -247,11 +247,12 @@ class _Plan:
         return matched if len(matched) == len(taps) else None
 
     def _saving(self, tap: _Tap) -> Nest:
-        (write,), (read,), loop = tap.nest.writes, tap.nest.loads, self.loop
+        (write,), loop = tap.nest.writes, self.loop
         d = loop.time_dimensions[tap.state]
         assert d is not None
-        now = load(tap.state, with_index(read.args, d, loop.time))
-        return at_step(Nest((replace(write, value=now),)), read.args[d], loop)
+        step = normal(self._before(Poly.of(write.index[d]) + 1, tap.lag))
+        now = load(tap.state, with_index(write.index, d, loop.time))
+        return at_step(Nest((replace(write, value=now),)), step, loop)
 
     def _segments(
         self,

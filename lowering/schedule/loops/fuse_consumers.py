@@ -13,9 +13,9 @@ from functools import partial
 
 from lowering.checks import is_schedulable, must_fail_early
 from lowering.schedule.loops.histories import Histories
-from lowering.schedule.loops.steps import at_step, solved_axis, with_index
+from lowering.schedule.loops.steps import apart_from, at_step, solved_axis, with_index
 from lowering.schedule.utils.reduction_forms import accumulating
-from te.core.nodes import Node, in_order, load, loads, rewrite, with_args
+from te.core.nodes import Node, in_order, load, loads, rewrite, walk, with_args
 from te.index.domains import estimated_length, estimated_points
 from te.index.polynomial import Poly
 from te.index.prover import facts_of, nonempty, within
@@ -132,6 +132,9 @@ class _Fuser:
             loop.time.args,
         ):
             return None
+        roots = (node for stage in other.stages for node in (*stage.time_axes, *stage.nodes()))
+        if other.time is not loop.time and any(n.data is loop.time.data for n in walk(roots)):
+            return None  # an inner loop has the same variable
         stages = [
             replace(
                 stage.substitute({other.time: loop.time}), clocks=(loop.clock, *stage.clocks[1:])
@@ -144,7 +147,7 @@ class _Fuser:
 
     def _in_step(self, nest: Nest) -> Nest | None:
         """`nest`, with each point moved to the first step at which all that it reads is ready."""
-        loop = self._loop
+        loop, nest = self._loop, apart_from(nest, self._loop)
         steps = [loop.step_of(n) for n in nest.loads if n.data in loop.time_dimensions]
         if not steps or (first := steps[0]) is None or not first.free.issubset(nest.shared_loops):
             return None
@@ -179,12 +182,18 @@ class _Fuser:
                 write.combine == "set"
                 and write.value.op == "load"
                 and self._loop.step_of(write.value) is anchor
+                and self._has_only_steps(write.value.data)
             )
             or within(
                 anchor, self._loop.time.args[1], [*facts_of(write.guard), *nonempty(write.axes)]
             )
             for write in nest.writes
         )
+
+    def _has_only_steps(self, tensor: Tensor) -> bool:
+        """An adjoint that the loop adds to may be longer than the loop."""
+        d = self._loop.time_dimensions[tensor]
+        return d is not None and tensor.extents[d] is self._loop.time.args[1]
 
     def _extracted(self, node: Node) -> Node | None:
         """A read of a small tensor that the loop fills, in place of one of its history."""

@@ -13,7 +13,14 @@ from lowering.checks import is_schedulable
 from lowering.schedule.context import Context
 from lowering.schedule.loops.fuse_consumers import fuse_consumers
 from lowering.schedule.loops.histories import Histories
-from lowering.schedule.loops.steps import at_step, past_dimension, renamed, solved_axis, with_index
+from lowering.schedule.loops.steps import (
+    apart_from,
+    at_step,
+    past_dimension,
+    renamed,
+    solved_axis,
+    with_index,
+)
 from te.core.nodes import TRUE, is_const, load
 from te.index.domains import estimated_length, estimated_points
 from te.ir.graph import readers_of, writers_of
@@ -66,6 +73,7 @@ def _sunk(
 
 def produced_in_step(nest: Nest, loop: Loop) -> Nest | None:
     """The part of `nest` that writes the present step's slice of each of its tensors."""
+    nest = apart_from(nest, loop)
     found = {tensor: past_dimension(tensor, loop) for tensor in nest.outputs}
     dimensions = {tensor: d for tensor, d in found.items() if d is not None}
     if any(d is None or loop.time_dimensions.get(tensor, d) != d for tensor, d in found.items()):

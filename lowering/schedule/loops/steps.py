@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from te.core.nodes import ZERO, Node, rewrite, with_args
+from lowering.ir.variables import Renamer
+from te.core.nodes import ZERO, Node, bound_variables, rewrite, variable, walk, with_args
 from te.core.primitives import apply, conjoin
 from te.index.polynomial import Poly
 from te.index.prover import proves
@@ -11,6 +12,20 @@ from te.index.simplify import normal, quotient, remainder, simplify
 from te.ir.loops import Loop
 from te.ir.stages import Nest, Stage, Write
 from te.ir.tensor import Tensor
+
+
+def apart_from(nest: Nest, loop: Loop) -> Nest:
+    """`nest`, in which no variable hides another, or the step of the loop that it is to join.
+
+    A gradient keeps the variables of the loops and the reductions that it was derived from.
+    """
+    for axis in dict.fromkeys(axis for write in nest.writes for axis in write.axes):
+        if axis.data is loop.time.data:
+            nest = nest.substitute({axis: variable(axis.data.name, *axis.args)})
+    taken = {loop.time.data, *(axis.data for write in nest.writes for axis in write.axes)}
+    reductions = (node for node in walk(nest.nodes()) if node.op == "reduce")
+    hides = any(var.data in taken for node in reductions for var in bound_variables(node))
+    return nest.map(Renamer()) if hides else nest
 
 
 def solved_axis(nest: Nest, anchor: Node) -> tuple[Node, Poly, Poly] | None:
