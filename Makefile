@@ -52,7 +52,7 @@ test-clang: $(VENV)/.tests
 test-long: $(VENV)/.tests
 	$(PYTEST) -n auto --maxprocesses 8 -m long
 
-# 10,000 random programs against the interpreter. About 20 minutes on two cores.
+# 10,000 random programs against the interpreter. About 25 minutes on two cores.
 test-programs: $(VENV)/.tests
 	$(PYTEST) -n auto --maxprocesses 8 -m programs tests/lowering/test_many_programs.py
 

@@ -2,7 +2,7 @@
 
 The headline is the speed-up of `autodiff.custom_op`, under PyTorch's autograd, over the fastest
 peer. Writes benchmark.md, benchmark.json and benchmark.svg. Exits with status 1 if a system fails,
-or if its results differ from PyTorch's. The whole run takes about 25 minutes on two cores.
+or if its results differ from PyTorch's. The whole run takes about 15 minutes on two cores.
 
 examples:
     tegrad bench

@@ -19,6 +19,7 @@ from lowering.schedule.loops.steps import (
     past_dimension,
     renamed,
     solved_axis,
+    unhidden,
     with_index,
 )
 from te.core.nodes import TRUE, is_const, load
@@ -35,6 +36,7 @@ _MAX_GUARDED_RATIO = 2  # of the points tested at each step to the elements of o
 
 def fuse_into_loops(stages: Sequence[Stage], context: Context) -> list[Stage]:
     """Later loops choose first, so that what a gradient needs is not stored by the forward loop."""
+    stages = [unhidden(s, s.time_axes) if isinstance(s, Nest) and s.clocks else s for s in stages]
     histories, items = Histories(stages, context), structured(stages)
     for clock in [item.clock for item in reversed(items) if isinstance(item, Loop)]:
         if not clock.settles:

@@ -22,7 +22,12 @@ def apart_from(nest: Nest, loop: Loop) -> Nest:
     for axis in dict.fromkeys(axis for write in nest.writes for axis in write.axes):
         if axis.data is loop.time.data:
             nest = nest.substitute({axis: variable(axis.data.name, *axis.args)})
-    taken = {loop.time.data, *(axis.data for write in nest.writes for axis in write.axes)}
+    return unhidden(nest, [loop.time])
+
+
+def unhidden(nest: Nest, times: Sequence[Node]) -> Nest:
+    """`nest`, with no reduction over one of its own variables or of `times`."""
+    taken = {axis.data for write in nest.writes for axis in (*times, *write.axes)}
     reductions = (node for node in walk(nest.nodes()) if node.op == "reduce")
     hides = any(var.data in taken for node in reductions for var in bound_variables(node))
     return nest.map(Renamer()) if hides else nest
