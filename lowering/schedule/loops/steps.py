@@ -21,7 +21,7 @@ def apart_from(nest: Nest, loop: Loop) -> Nest:
     """
     for axis in dict.fromkeys(axis for write in nest.writes for axis in write.axes):
         if axis.data is loop.time.data:
-            nest = nest.substitute({axis: variable(axis.data.name, *axis.args)})
+            nest = nest.substitute({axis: variable(axis.data.name, axis.args[0], axis.args[1])})
     return unhidden(nest, [loop.time])
 
 
