@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from te.core import dtypes
 from te.core.nodes import FALSE, TRUE, Node, bound_variables, walk, with_fresh_variables
-from te.core.primitives import apply, cast, conjoin, disjoin
+from te.core.primitives import apply, cast, conjoin, conjuncts, disjoin
 from te.core.reductions import Reduction
 from te.index.polynomial import Poly
 from te.index.prover import facts_of, nonempty, within
@@ -17,6 +18,7 @@ from te.ir.tensor import Tensor
 
 _MAX_ASIDE_CHARACTERS = 40
 _OWN_PACKAGES = ("te", "autodiff")
+_NARROW_INTEGERS = [name for name in dtypes.INTEGERS if dtypes.ITEM_SIZE[name] < 8]
 # An integer's exponent must not be negative, which is checked as if it were an index of this.
 _EXPONENTS = Tensor(Check.EXPONENT, (2**63 - 1,), "int64")
 
@@ -33,7 +35,7 @@ class Access:
 
     def facts(self) -> list[Poly]:
         sizes = [Poly.of(n) for n in self.tensor.extents if n.op not in ("const", "size")]
-        return [*facts_of(simplify(self.guard)), *nonempty(self.axes), *sizes]
+        return [*facts_of(_widened(simplify(self.guard))), *nonempty(self.axes), *sizes]
 
     def __str__(self) -> str:
         return f"{self.tensor.name}[{', '.join(map(show, self.index))}]"
@@ -46,6 +48,17 @@ class Access:
             for d, text in texts
         )
         return f"{self.tensor.name}[{', '.join(parts)}]"
+
+
+def _widened(guard: Node) -> Node:
+    """With narrow integers compared as int64, which is what they become in a subscript."""
+
+    def test(part: Node) -> Node:
+        if part.op not in ("lt", "le") or part.args[0].dtype not in _NARROW_INTEGERS:
+            return part
+        return apply(part.op, *(simplify(cast(side, dtypes.INDEX)) for side in part.args))
+
+    return conjoin(map(test, conjuncts(guard)))
 
 
 def path_guards(roots: Sequence[tuple[Node, Node]]) -> dict[Node, Node]:

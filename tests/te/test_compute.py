@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import te
+from te.ir.graph import checks_of
 from tests.te.helpers import assert_equal, computed, constants, value_of
 
 FLOATS = np.array([0, -0.0, 0.3, -0.5, 0.5, 1, 1.5, 2.5, -2.5, 7, 800, np.inf, -np.inf, np.nan])
@@ -86,6 +87,21 @@ def test_each_condition_guards_the_reads_after_it():
     assert_equal(computed((3,), lambda i: te.any(i >= 2, x[i] > 0)), [True, False, True])
     assert_equal(computed((3,), lambda i: te.if_then_else(~(i < 2), 0, x[i])), [5, -1, 0])
     assert computed((), lambda: te.all() & ~te.any())
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+def test_a_guard_on_an_index_of_any_width_takes_the_place_of_its_check(dtype):
+    x, ids = te.const(np.array([5, 6, 7])), te.const(np.array([2, -1, 0, 3]).astype(dtype))
+
+    def read(most):
+        return te.compute(
+            (4,), lambda i: te.if_then_else((ids[i] >= 0) & (ids[i] <= most), x[ids[i]], 0)
+        )
+
+    assert not checks_of([read(2)])
+    assert_equal(value_of(read(2)), [7, 0, 5, 0])
+    with pytest.raises(IndexError):
+        value_of(read(3))
 
 
 def test_the_forms_of_fn():
