@@ -22,6 +22,7 @@ class Routine:
     name: str
     numpy: Callable[..., tuple[Any, ...]]
     iterations: Callable[..., Any]
+    multiply_adds: int = 0  # at most, in a step
     is_linear: bool = False  # in its first operand
 
 
@@ -83,19 +84,21 @@ _TABLE = (
     Routine("top", _top, lambda count, wanted, _: _SELECT_STEPS * count + _SORT_STEPS * wanted),
     Routine("select_ranks", _select_ranks, lambda count, wanted: _SELECT_STEPS * count * wanted),
     Routine("nonzero", _nonzero, lambda count, size, pad: 3 * count + size * pad),
-    Routine("suppress", _suppress, lambda count, limit: count * (limit + 1)),
-    Routine("cholesky", matrix_routines.cholesky, lambda n: n * n * (n + 24) // 6),
-    Routine("lu", matrix_routines.lu, lambda n: n * n * (n + 24) // 3),
+    Routine("suppress", _suppress, lambda count, limit: count * (limit + 1), multiply_adds=8),
+    Routine("cholesky", matrix_routines.cholesky, lambda n: n * n * (n + 24) // 6, multiply_adds=1),
+    Routine("lu", matrix_routines.lu, lambda n: n * n * (n + 24) // 3, multiply_adds=1),
     Routine(
         "solve_lu",
         matrix_routines.solve_lu,
         lambda n, columns, _: n * (n + 2) * columns,
+        multiply_adds=1,
         is_linear=True,
     ),
     Routine(
         "solve_triangular",
         matrix_routines.solve_triangular,
         lambda n, columns, *_: n * (n + 3) * columns // 2,
+        multiply_adds=1,
         is_linear=True,
     ),
 )

@@ -12,7 +12,7 @@ from lowering.cost.estimate import Part, PerformanceEstimate, summarise
 from lowering.cost.programs.runs import RunCounter
 from lowering.cost.programs.scopes import Scope, scopes_of
 from lowering.cost.programs.tallies import Mask, tallies
-from lowering.cost.stages.counts import Charge, routine_iterations
+from lowering.cost.stages.counts import Charge, routine_iterations, routine_work
 from lowering.cost.work import Peak, Work
 from lowering.ir.loops import (
     Allocate,
@@ -156,7 +156,7 @@ class _Estimator:
                 yield line, counter.runs(scope, mask) * times
         if isinstance(call, Call):
             steps = routine_iterations(call.routine, call.parameters, counter.points)
-            yield "iterations", counter.runs(unit.outer) * steps
+            yield from routine_work(call.routine, counter.runs(unit.outer) * steps)
             operands = Count.sum(n for _, writes, n in self._accesses(unit) if not writes)
             yield "loads", Count.bound(operands.value) + counter.runs(unit.outer) * steps
         yield from (("memory", self._size(t)) for t in unit.written if t not in self._stored)

@@ -95,9 +95,16 @@ def routine_iterations(
     return Count.bound(routine.iterations(*(counter.most(node).value for node in parameters)))
 
 
+def routine_work(routine: Routine, steps: Count) -> Iterator[Charge]:
+    yield "iterations", steps
+    for line in ("multiplications", "additions"):
+        yield line, steps * routine.multiply_adds
+
+
 def _routine_charges(call: RoutineCall, counter: PointCounter) -> Iterator[Charge]:
     calls = counter.points((*call.time_axes, *call.axes))
-    yield "iterations", calls * routine_iterations(call.routine, call.parameters, counter)
+    steps = routine_iterations(call.routine, call.parameters, counter)
+    yield from routine_work(call.routine, calls * steps)
     for block in (*call.operands, *call.results):
         elements = calls * counter.elements(block.data.extents[len(block.args) :])
         yield "bytes_moved", elements * ITEM_SIZE[block.data.dtype]

@@ -13,6 +13,7 @@ from lowering.cost.programs.counting import CountingKernel
 from lowering.pipeline import lower_for
 from lowering.target import host
 from perf_reports.catalogue import SECTIONS
+from te.ir.routines import ROUTINES
 from tests.lowering.cost.counted import assert_agrees, checked, checked_apart, checked_case
 from tests.programs import random_program
 
@@ -151,7 +152,13 @@ def test_many_random_programs(seed):
 
 
 @pytest.mark.large
-def test_nine_tenths_of_the_library_are_exact():
+def test_the_loops_of_the_library_are_mostly_exact():
+    """A routine has no counters, so its row is always a bound."""
+    calls = tuple(f"({name})" for name in ROUTINES)
     parts = [(name, part) for name, case in LIBRARY.items() for part in checked_apart(case)]
-    bounded = [name for name, part in parts if not part.exact]
-    assert len(bounded) <= len(parts) / 10, bounded
+    bounded = [
+        name
+        for name, part in parts
+        if not all(row.exact or row.name.endswith(calls) for row in part.stages)
+    ]
+    assert len(bounded) <= 0.07 * len(parts), bounded

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import sympy
 
+import lowering
 import te
 from lowering import estimate_performance
 from te.frontend.routines import call_routine
@@ -222,6 +223,18 @@ def test_a_routine_gives_its_own_bound():
     assert estimate.as_tuple() == (3 * 64 * N, 0, 3 * N)
     assert estimate.upper_bounds == {"iterations"}
     assert estimate.bytes_moved == 3 * N * (4 + 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "share"), [("cholesky", 1 / 6), ("slogdet", 1 / 3), ("inv", 4 / 3)]
+)
+@pytest.mark.parametrize("is_lowered", [False, True])
+def test_a_factorisation_has_its_multiplications(name, share, is_lowered):
+    a = te.placeholder((2, 300, 300))
+    result = getattr(te.ops, name)(a)
+    estimate = estimate_performance(lowering.lower(result, [a]) if is_lowered else result)
+    assert "multiplications" in estimate.upper_bounds
+    assert 1 <= estimate.multiplications / (2 * share * 300**3) < 1.1
 
 
 def test_bytes_moved_follow_dtypes_and_what_is_touched():
