@@ -50,9 +50,12 @@ _SETTINGS = """\
 #pragma STDC FP_CONTRACT OFF
 #pragma clang diagnostic ignored "-Wpass-failed"
 #pragma clang diagnostic ignored "-Wtautological-compare"
+#pragma clang diagnostic ignored "-Wself-assign"
 #else
 #pragma GCC optimize("wrapv", "fp-contract=off", "no-math-errno", "no-trapping-math")
 #pragma GCC optimize("no-predictive-commoning", "no-tree-pre")
+/* The copies of a function that these make have no line, so no pragma silences -Wpsabi in them. */
+#pragma GCC optimize("no-ipa-cp", "no-ipa-sra", "no-partial-inlining")
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #pragma GCC diagnostic ignored "-Wstringop-overflow"
 #pragma GCC diagnostic ignored "-Wrestrict"
