@@ -19,7 +19,7 @@ from lowering.schedule.precision.blocked_sums import block_long_sums
 from lowering.schedule.utils.trip_counts import typical_steps
 from lowering.target import Target
 from te.core.nodes import walk
-from te.ir.stages import Nest
+from te.ir.stages import Nest, Stage
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import work
 
@@ -40,6 +40,14 @@ class _Copies:
     after: list[Nest] = field(default_factory=list)
 
 
+def _uses(stage: Stage) -> list[Tensor]:
+    """A tensor stands once if it is read, and once for each way in which it is written."""
+    if not isinstance(stage, Nest):
+        return [*stage.reads, *stage.outputs]
+    ways = {(write.tensor, write.combine) for write in stage.writes}
+    return [*stage.reads, *(tensor for tensor, _ in ways)]
+
+
 @dataclass
 class _Level:
     """A loop around the nests that are being settled."""
@@ -52,10 +60,10 @@ class _Level:
     def _counts(self) -> tuple[Counter[Tensor], Counter[Tensor]]:
         stages = list(stages_in(self.loop.body))
         writers = Counter(tensor for stage in stages for tensor in stage.outputs)
-        return writers, Counter(t for stage in stages for t in {*stage.outputs, *stage.reads})
+        return writers, Counter(tensor for stage in stages for tensor in _uses(stage))
 
     def users(self, tensors: Iterable[Tensor]) -> tuple[tuple[bool, bool], ...]:
-        """For each, whether the loop writes it, and whether several stages use it."""
+        """For each, whether the loop writes it, and whether it has several uses there."""
         writers, users = self._counts
         return tuple((writers[tensor] > 0, users[tensor] > 1) for tensor in tensors)
 

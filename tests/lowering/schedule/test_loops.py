@@ -19,7 +19,15 @@ from lowering.schedule.passes import scheduled_stages
 from te import ops
 from te.ir.interpreter import run_stages
 from tests.autodiff.checking import assert_derivatives
-from tests.lowering.harness import AVX2, EAGER, Call, assert_close, call_on_normals, normal
+from tests.lowering.harness import (
+    AVX2,
+    EAGER,
+    Call,
+    assert_close,
+    call_on_normals,
+    normal,
+    with_gradients,
+)
 from tests.programs import random_program
 
 COUNT = int(os.environ.get("TEGRAD_TEST_PROGRAMS", 40))
@@ -183,3 +191,14 @@ def test_a_dynamic_program_is_vectorised_with_or_without_a_batch(batch):
     assert "tg_logaddexp_f32x8(" in source
     assert "tg_logaddexp_f32(" not in source
     call_on_normals(outputs, [cost]).check_on(AVX2)
+
+
+@pytest.mark.parametrize("target", [AVX2, EAGER[0]])
+def test_an_adjoint_that_every_later_step_adds_to_is_complete_when_it_is_read(target):
+    x, w = te.placeholder((128, 40), name="x"), te.placeholder((40,), name="w")
+
+    def step(h, t, j):
+        s = te.reduce_axis((0, t))
+        return x[t, j] + te.sum(h[s, j] * w[j], axis=s) / 128
+
+    call_on_normals(*with_gradients([te.scan(x.shape, step)], [x, w])).check_on(target)
