@@ -275,6 +275,9 @@ def loads(roots: Iterable[Node]) -> list[Node]:
     return [node for node in walk(roots) if node.op == "load"]
 
 
+DATA_OPS = ("load", "load_if", "reduce")  # only loop programs have the masked load
+
+
 def reads_data(node: Node) -> bool:
     """Whether the value depends on tensor elements, other than through a variable's bounds."""
     known: bool | None = node.cache.get("reads_data")
@@ -282,8 +285,8 @@ def reads_data(node: Node) -> bool:
         return known
 
     def rule(n: Node) -> bool:
-        return n.op in ("load", "reduce") or (
+        return n.op in DATA_OPS or (
             n.op != "var" and any(arg.cache["reads_data"] for arg in n.args)
         )
 
-    return bool(analyse(node, "reads_data", rule, lambda n: n.op not in ("var", "load", "reduce")))
+    return bool(analyse(node, "reads_data", rule, lambda n: n.op not in ("var", *DATA_OPS)))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from te.core.dtypes import INDEX
 from te.core.nodes import (
+    DATA_OPS,
     FALSE,
     Extent,
     Node,
@@ -190,7 +191,7 @@ def estimated(extent: Extent) -> int:
         return rebuild(old, args)
 
     def opaque(part: Node) -> Node | None:
-        return const(0, part.dtype) if part.op in ("load", "reduce") else None
+        return const(0, part.dtype) if part.op in DATA_OPS else None
 
     if "estimated" not in node.cache:
         node.cache["estimated"] = int(rewrite([node], typical, opaque)[0].data)

@@ -37,7 +37,7 @@ def sharing_sizes(calls):
 def is_refused(call):
     """An index that is out of range whenever its loops run is an error, even where they do not."""
     try:
-        return 0 in (call.sizes or {}).values() and not Request.of(None, *call[:2])
+        return min((call.sizes or {}).values(), default=3) < 3 and not Request.of(None, *call[:2])
     except IndexError:
         return True
 

@@ -31,6 +31,7 @@ RARE = {
     "booleans are stored lane by lane": (1004295, 2),
     "a stored part of a gradient has an empty range": (1007234, 0),
     "the prefixes of a product have an empty range": (1009465, 0),
+    "a loop's bound is a masked read": (2003392, 0),
 }
 
 

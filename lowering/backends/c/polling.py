@@ -3,7 +3,7 @@
 import math
 
 from lowering.ir.loops import For, If, StageBody, Statement, descendants
-from te.core.nodes import walk
+from te.core.nodes import DATA_OPS, walk
 from te.index.domains import estimated_length
 
 _POINTS_PER_POLL = 1 << 16  # passes through innermost loops
@@ -16,7 +16,7 @@ def steps_per_poll(loop: For) -> int | None:
         return None
     each = max(sum(map(_points, loop.body)), 1)
     bounds = (n for s in descendants([loop]) if isinstance(s, For) for n in s.axis.args)
-    is_fixed = all(node.op not in ("size", "load") for node in walk(bounds))
+    is_fixed = all(node.op not in ("size", *DATA_OPS) for node in walk(bounds))
     if is_fixed and each * estimated_length(loop.axis) < _MIN_POLLED_POINTS:
         return None
     return 1 << max(math.ceil(math.log2(_POINTS_PER_POLL / each)), 0)
