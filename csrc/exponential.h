@@ -36,10 +36,22 @@ TG_INLINE V FN(expm1_in_range)(V x) {
     return FMA(FN(expm1_reduced)(parts.r), power, power - K(1));
 }
 
-/* exp(-|x|) */
-TG_INLINE V FN(exp_decay)(V x) {
-    return FN(exp_in_range)(FN(at_least)(UNDERFLOW, FN(from_bits)(FN(bits)(x) | SIGN_BIT)));
+/* x 2^n, or 0 where that is known to underflow, as for a masked score. It is scaled from 0, since on
+ * Intel's cores an instruction that underflows takes as long as a hundred others. */
+TG_INLINE V FN(scale_unless)(I vanishes, V x, V n) { return FN(scale)(BLEND(vanishes, K(0), x), n); }
+
+/* exp(x), for x <= OVERFLOW or NaN. */
+TG_INLINE V FN(exp_bounded)(V x) {
+#ifdef AVX512
+    FN(exp_parts) parts = FN(exp_reduce)(x); /* its scale takes any n */
+#else
+    FN(exp_parts) parts = FN(exp_reduce)(FN(at_least)(UNDERFLOW, x));
+#endif
+    return FN(scale_unless)(LE(x, UNDERFLOW), FN(exp_reduced)(parts.r), parts.n);
 }
+
+/* exp(-|x|) */
+TG_INLINE V FN(exp_decay)(V x) { return FN(exp_bounded)(FN(from_bits)(FN(bits)(x) | SIGN_BIT)); }
 
 /* exp(|x|) / 2, which is still finite where exp has just overflowed. */
 TG_INLINE V FN(half_exp)(V x) {
@@ -47,14 +59,13 @@ TG_INLINE V FN(half_exp)(V x) {
     return FN(scale)(FN(exp_reduced)(parts.r), parts.n - K(1));
 }
 
-TG_MATH V FN(exp)(V x) {
-    return FN(exp_in_range)(FN(at_least)(UNDERFLOW, FN(at_most)(OVERFLOW, x)));
-}
+TG_MATH V FN(exp)(V x) { return FN(exp_bounded)(FN(at_most)(OVERFLOW, x)); }
 
 TG_MATH V FN(exp2)(V x) {
-    x = FN(at_least)(K(BY_WIDTH(-151, -1076)), FN(at_most)(K(EXPONENT_BIAS + 2), x));
+    V least = K(BY_WIDTH(-151, -1076));
+    x = FN(at_least)(least, FN(at_most)(K(EXPONENT_BIAS + 2), x));
     V n = (x + K(ROUNDER)) - K(ROUNDER);
-    return FN(scale)(FN(exp_reduced)((x - n) * K(TG_LN_2)), n);
+    return FN(scale_unless)(LE(x, least), FN(exp_reduced)((x - n) * K(TG_LN_2)), n);
 }
 
 TG_MATH V FN(sigmoid)(V x) {

@@ -13,7 +13,7 @@ POLYNOMIAL(sinc_polynomial, SINC)
 
 /* Within 6 ulp. */
 TG_MATH V FN(erfc)(V x) {
-    V size = FN(at_most)(K(BY_WIDTH(10.2, 27.4)), FN(abs)(x));
+    V most = K(BY_WIDTH(10.2, 27.4)), size = FN(at_most)(most, FN(abs)(x));
     V inverse = K(1) / (size + K(2));
     V scaled = FN(scaled_erfc_polynomial)(FMA(size, inverse, K(-0.5))) * inverse;
 
@@ -25,7 +25,8 @@ TG_MATH V FN(erfc)(V x) {
     V square = size * size, lost = (high * high - square) + (size - high) * (size + high);
 #endif
     FN(exp_parts) parts = FN(exp_reduce)(-square);
-    V tail = FN(scale)(FMA(FN(expm1_reduced)(parts.r - lost), scaled, scaled), parts.n);
+    V fraction = FMA(FN(expm1_reduced)(parts.r - lost), scaled, scaled);
+    V tail = FN(scale_unless)(LE(most, size), fraction, parts.n);
     return BLEND(LT(x, K(0)), K(2) - tail, tail);
 }
 

@@ -1,6 +1,9 @@
 """The transcendental functions against higher precision. `map` also compares lane counts."""
 
+import ctypes
+import ctypes.util
 import functools
+import platform
 
 import mpmath
 import numpy as np
@@ -101,6 +104,20 @@ def test_special_values(floats, name):
     held = ~(x < 0) if "gamma" in name else ...
     assert_accurate(actual[held], exact[held], x[held], bound=WIDER_ULP_BOUNDS.get(name, ULP_BOUND))
     assert_special_results_match(floats, actual, exact)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only Intel's cores are slowed")
+@pytest.mark.parametrize(
+    ("name", "sign"), [("exp", -1), ("exp2", -1), ("sigmoid", -1), ("erfc", 1)]
+)
+def test_a_result_of_zero_takes_no_slow_underflow(floats, name, sign):
+    libm, underflow = ctypes.CDLL(ctypes.util.find_library("m")), 0x10
+    x = sign * np.resize(np.array([2000, 1e9, 1e30, np.inf], floats.dtype), 16)
+    y = np.ones_like(x)
+    libm.feclearexcept(underflow)
+    floats.call(name, floats.lanes[-1], x, y, len(y))
+    assert not libm.fetestexcept(underflow)
+    floats.assert_same(y, np.zeros_like(x))
 
 
 @pytest.mark.parametrize("name", ["power", "atan2", "hypot"])
