@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lowering.ir.structure import Renaming
 from lowering.ir.variables import Renamer
+from lowering.schedule.nest.mask_operands import mask_discarded_operands
 from lowering.schedule.nest.pack import Packed, Window, pack_operands, window_of
 from lowering.schedule.nest.privatise import Private, is_worth_privatising
 from lowering.schedule.nest.shuffles import transpose_loads
@@ -49,7 +50,13 @@ BEFORE_SEARCH = (
     collapse_loops,
     rename_reduction_axes,
 )
-AFTER_VECTORISING = (block_long_sums, unswitch_guards, speculate_products, transpose_loads)
+AFTER_VECTORISING = (
+    mask_discarded_operands,
+    block_long_sums,
+    unswitch_guards,
+    speculate_products,
+    transpose_loads,
+)
 
 
 class Copy(NamedTuple):
