@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lowering.ir.structure import Renaming
 from lowering.ir.variables import Renamer
 from lowering.schedule.nest.mask_operands import mask_discarded_operands
-from lowering.schedule.nest.pack import Packed, Window, pack_operands, window_of
+from lowering.schedule.nest.pack import Packed, Window, pack_operands, window_of, written_part
 from lowering.schedule.nest.privatise import Private, is_worth_privatising
 from lowering.schedule.nest.shuffles import transpose_loads
 from lowering.schedule.nest.speculate import speculate_products
@@ -95,6 +95,7 @@ class Draft:
         total_cycles: float,
         target: Target,
     ) -> None:
+        written = nest
         for step in BEFORE_SEARCH:
             nest = step(nest)
         self._nest, self._outer, self._target = nest, outer, target
@@ -106,7 +107,7 @@ class Draft:
         is_small = self._instructions < target.min_vector_instructions and all(features.fixed)
         if is_small or not features.axes:
             return
-        self._windows = _windows(features, outer) if depth_of else {}
+        self._windows = _windows(features, written, outer) if depth_of else {}
         self._depths = {p: depth_of(window) for p, window in self._windows.items() if depth_of}
         lanes = target.vector_bytes // 4
         packing = {
@@ -144,16 +145,17 @@ class Draft:
         return Planned(nest, copies, plan.summary())
 
 
-def _windows(features: NestFeatures, outer: Sequence[Node]) -> dict[Pattern, Window]:
+def _windows(features: NestFeatures, written: Nest, outer: Sequence[Node]) -> dict[Pattern, Window]:
     windows = {}
     for pattern in dict.fromkeys(access.pattern for access in features.accesses):
         own = [access for access in features.accesses if access.pattern == pattern]
         kinds = {access.combine for access in own}
         indices = [index for access in own for index in access.indices]
-        if (
-            len(kinds) == 1
-            and own[0].free
-            and (window := window_of(pattern.tensor, indices, kinds.pop(), outer))
-        ):
+        if len(kinds) > 1 or not own[0].free:
+            continue
+        window = window_of(pattern.tensor, indices, kinds.pop(), outer)
+        if window and window.combine:
+            window = written_part(window, written, outer)
+        if window:
             windows[pattern] = window
     return windows

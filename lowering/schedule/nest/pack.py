@@ -7,13 +7,25 @@ written is packed likewise, and copied out afterwards.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from lowering.ir.loops import storage
 from lowering.ir.variables import mentions
 from lowering.schedule.search.plan import NestPlan, Pattern, pattern_of
-from te.core.nodes import ZERO, Node, const, load, reads_data, rewrite, variable, walk, with_args
+from te.core.nodes import (
+    TRUE,
+    ZERO,
+    Node,
+    const,
+    load,
+    reads_data,
+    rewrite,
+    variable,
+    walk,
+    with_args,
+)
 from te.core.primitives import conjoin
 from te.core.reductions import identity
 from te.index.domains import estimated, extreme
@@ -90,6 +102,52 @@ def window_of(
         else:
             return None
     return Window(tensor, tuple(starts), tuple(spans), tuple(extents), tuple(indices), combine)
+
+
+def written_part(window: Window, nest: Nest, outer: Sequence[Node]) -> Window | None:
+    """The window of a write, cut down to what may be copied out, if that can be told.
+
+    The copy writes every element, so one too many would lose a value or race with another tile.
+    `nest` is as it was before any loop was split or merged, which blurs the bounds of its indices.
+    """
+    if window.combine != "set":
+        places = (zip(index, window.starts, strict=True) for index in window.indices)
+        tiled = (at for place in places for at, start in place if start.free)
+        return window if all(_is_box(at.free.difference(outer), outer) for at in tiled) else None
+    write, *others = (w for w in nest.writes if storage(w.tensor) is storage(window.tensor))
+    if others or (box := _box_of(write, outer)) is None:
+        return None
+    starts, spans = box
+    if write.tensor is window.tensor:
+        return replace(window, spans=spans) if starts == window.starts else None
+    return window if _volume(spans) == _volume(window.spans) else None
+
+
+def _box_of(
+    write: Write, outer: Sequence[Node]
+) -> tuple[tuple[Node, ...], tuple[Node, ...]] | None:
+    """The starts and spans of the elements that it writes, if they fill a box."""
+    if write.guard is not TRUE or not _is_box(write.axes, outer):
+        return None
+    starts, spans, left = [], [], set(write.axes)
+    for at in write.index:
+        start, span = Poly.of(at), Poly.of(1)
+        for axis in at.free.difference(outer):
+            start, span = start - axis + axis.args[0], Poly.of(axis.args[1]) - axis.args[0]
+            if axis not in left or not start.free.issubset(outer):
+                return None
+            left.remove(axis)
+        starts.append(normal(start))
+        spans.append(normal(span))
+    return None if left else (tuple(starts), tuple(spans))
+
+
+def _is_box(axes: Iterable[Node], outer: Sequence[Node]) -> bool:
+    return all(axis.free.difference(outer) == {axis} for axis in axes)
+
+
+def _volume(spans: Iterable[Node]) -> Poly:
+    return math.prod(map(Poly.of, spans), start=Poly.of(1))
 
 
 def _constant_bound(index: Node, upper: bool) -> int | None:
