@@ -5,12 +5,13 @@ import pytest
 import te
 from lowering.schedule.nest.pack import window_of, written_part
 from lowering.schedule.utils.loop_transforms import split_by_stride
+from lowering.target import Target
 from te.core.nodes import TRUE, ZERO, const, load, variable
 from te.core.primitives import apply, cast
 from te.index.polynomial import Poly
 from te.index.simplify import normal, remainder
 from te.ir.stages import Nest, Write
-from tests.lowering.harness import EAGER, kernel_for, random_call
+from tests.lowering.harness import call_on_normals
 
 y, p = te.placeholder((37, 16), name="y"), te.placeholder((16,), "int64", "p")
 tile, i, j = variable("tile", 0, 2), variable("i", 0, 37), variable("j", 0, 8)
@@ -51,7 +52,11 @@ def test_a_write_that_leaves_gaps_is_not_packed(index, guard):
 
 
 def test_threads_keep_to_their_own_columns():
-    call = random_call(1003867)
-    kernel, expected = kernel_for(EAGER[0], call.outputs, call.inputs), call.expected()
-    for _ in range(20):
-        call.check(kernel, expected)
+    a, w, b = (te.placeholder(shape) for shape in [(1024, 256), (3, 1024, 64), (64, 256)])
+    k, r = te.reduce_axis((0, 64)), te.reduce_axis((0, 1024))
+    z = te.compute(
+        (256, 1024),
+        lambda i, j: te.sin(a[j, i] * (j % 3)) + te.sum(w[j % 3, j, k] * b[k, i], axis=k),
+    )
+    outputs = [z, te.compute((256,), lambda i: te.max(z[i, r], axis=r))]
+    call_on_normals(outputs, [a, w, b]).check_on(Target(64, 32, 2, l2_bytes=1 << 20))
