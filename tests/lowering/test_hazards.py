@@ -103,3 +103,17 @@ def test_a_maximum_of_normalised_values_finds_its_element_again(returned):
     scaled = te.compute(x.shape, lambda i, j: x[i, j] / te.sqrt(1 + v[i] ** 2), "scaled")
     outputs = [ops.max(scaled, 1), *[scaled] * returned]
     call_on_normals(*with_gradients(outputs, [x, v])).check_on(EAGER[1])
+
+
+@pytest.mark.parametrize("target", EAGER[:2])
+def test_a_nan_in_one_column_changes_no_bit_of_the_others(target):
+    x, w = te.placeholder((40, 24), name="x"), te.placeholder((24, 32), name="w")
+    product = ops.matmul(x, w)
+    y = te.compute(product.shape, lambda i, j: te.if_then_else(x[i, 1] > 0, product[i, j], 0.0))
+    outputs, inputs = with_gradients([y], [x, w])
+    call, kernel = call_on_normals(outputs[2:], inputs), kernel_for(target, outputs[2:], inputs)
+    (clean,) = kernel(*call.arrays)
+    call.arrays[0][call.arrays[0][:, 1] <= 0, 0] = np.nan
+    (dw,) = kernel(*call.arrays)
+    assert dw[1:].tobytes() == clean[1:].tobytes()
+    np.testing.assert_allclose(dw[0], clean[0], atol=1e-5)

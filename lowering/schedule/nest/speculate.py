@@ -5,7 +5,9 @@ becomes
     fast = sum(g[i, j] * a[i, k] for i)
     sum(mulz(g[i, j], a[i, k]) for i) if isnan(fast) else fast
 
-The two differ only where 0 meets an infinity or NaN. One test serves a whole register tile.
+The two differ only where 0 meets an infinity or NaN. One test serves a whole register tile, but
+each element that is not NaN keeps its fast sum. The careful one rounds otherwise, and lanes past
+the end of a tensor, which hold anything, must not decide the bits of the others.
 """
 
 from functools import partial, reduce
@@ -42,4 +44,5 @@ def _speculated(sums: list[Reduction]) -> list[Node]:
     failed = apply("ne", total, total)
     once = variable("again", 0, apply("select", failed, ONE, ZERO), role="rare")
     careful = [parts._replace(axes=(once, *parts.axes)).node() for parts in sums]
-    return [apply("select", failed, *pair) for pair in zip(careful, fast, strict=True)]
+    pairs = zip(careful, fast, strict=True)
+    return [apply("select", apply("ne", quick, quick), slow, quick) for slow, quick in pairs]
