@@ -17,6 +17,8 @@ from lowering.runtime.compiler import CompileError, compile_library
 from lowering.runtime.loader import load_library
 
 SCRIPT = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 from lowering.runtime.compiler import compile_library
 from lowering.runtime.loader import load_library
 library = compile_library("int answer(void) { return 42; }")
