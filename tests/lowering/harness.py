@@ -1,5 +1,8 @@
 """Build tensors for several machines, and compare the results with the interpreter's."""
 
+import os
+import shlex
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +33,11 @@ _JUNK = 77
 
 def kernel_for(target, outputs, inputs):
     return lowering.Kernel(lower_for(target, list(outputs), list(inputs)), False, bool(target))
+
+
+def reverse_tiles(monkeypatch):
+    header = shlex.quote(str(Path(__file__).with_name("last_tile_first.h")))
+    monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} -include {header}")
 
 
 def with_gradients(outputs, inputs):

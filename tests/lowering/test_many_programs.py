@@ -1,7 +1,8 @@
 """Ten thousand random programs agree with the interpreter: `make test-programs`.
 
 Starting the C compiler takes longer than a program does, so those with equal sizes share a kernel.
-Its optimiser takes longer still, so only every tenth batch goes through that.
+Its optimiser takes longer still, so only every tenth batch goes through that. Every third
+batch of a target takes its tiles backwards.
 """
 
 import contextlib
@@ -12,7 +13,14 @@ import pytest
 from lowering import CompileError
 from lowering.pipeline import Request
 from lowering.target import host
-from tests.lowering.harness import EAGER, PLAIN, assert_close, kernel_for, random_call
+from tests.lowering.harness import (
+    EAGER,
+    PLAIN,
+    assert_close,
+    kernel_for,
+    random_call,
+    reverse_tiles,
+)
 
 pytestmark = pytest.mark.programs
 COUNT, BATCH, FIRST = int(os.environ.get("TEGRAD_TEST_PROGRAMS", 10_000)), 50, 1_000_000
@@ -53,6 +61,8 @@ def built(target, outputs, inputs, is_quick):
 @pytest.mark.parametrize("batch", range(COUNT // BATCH))
 def test_a_batch_agrees_with_the_interpreter(batch, monkeypatch):
     monkeypatch.delenv("TEGRAD_VERIFY")
+    if batch // 9 % 3 == 1:
+        reverse_tiles(monkeypatch)
     seeds = range(FIRST + batch * BATCH, FIRST + (batch + 1) * BATCH)
     target = [*EAGER, host(), *EAGER, PLAIN, host()][batch % 9]
     drawn = {seed: random_call(seed) for seed in seeds if seed not in ON_A_KINK}

@@ -28,7 +28,7 @@ from te.core.nodes import (
 )
 from te.core.primitives import conjoin
 from te.core.reductions import identity
-from te.index.domains import estimated, extreme
+from te.index.domains import estimated, extreme, length
 from te.index.polynomial import Poly
 from te.index.ranges import value_range
 from te.index.simplify import (
@@ -133,7 +133,7 @@ def _box_of(
     for at in write.index:
         start, span = Poly.of(at), Poly.of(1)
         for axis in at.free.difference(outer):
-            start, span = start - axis + axis.args[0], Poly.of(axis.args[1]) - axis.args[0]
+            start, span = start - axis + axis.args[0], Poly.of(length(axis))
             if axis not in left or not start.free.issubset(outer):
                 return None
             left.remove(axis)

@@ -7,7 +7,7 @@ import pytest
 import autodiff
 import te
 from lowering.pipeline import lower_for
-from tests.lowering.harness import AVX2, EAGER, Call, kernel_for, normal
+from tests.lowering.harness import AVX2, EAGER, call_on_normals
 
 x, w = te.placeholder((37, 70), name="x"), te.placeholder((70,), name="w")
 k = te.reduce_axis((0, 70))
@@ -64,5 +64,4 @@ def test_values_and_gradients_are_the_interpreters(cases, target):
         head = te.placeholder(y.shape, name=f"g{number}")
         outputs += [y, *autodiff.differentiate(y, [x, w], head)]
         inputs.append(head)
-    arrays = [normal(tensor) for tensor in inputs]
-    Call(outputs, inputs, arrays).check(kernel_for(target, outputs, inputs))
+    call_on_normals(outputs, inputs).check_on(target)

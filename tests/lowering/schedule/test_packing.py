@@ -11,7 +11,7 @@ from te.core.primitives import apply, cast
 from te.index.polynomial import Poly
 from te.index.simplify import normal, remainder
 from te.ir.stages import Nest, Write
-from tests.lowering.harness import call_on_normals
+from tests.lowering.harness import call_on_normals, reverse_tiles
 
 y, p = te.placeholder((37, 16), name="y"), te.placeholder((16,), "int64", "p")
 tile, i, j = variable("tile", 0, 2), variable("i", 0, 37), variable("j", 0, 8)
@@ -51,7 +51,8 @@ def test_a_write_that_leaves_gaps_is_not_packed(index, guard):
     assert spans(index, guard=guard) is None
 
 
-def test_threads_keep_to_their_own_columns():
+def test_threads_keep_to_their_own_columns(monkeypatch):
+    reverse_tiles(monkeypatch)
     a, w, b = (te.placeholder(shape) for shape in [(1024, 256), (3, 1024, 64), (64, 256)])
     k, r = te.reduce_axis((0, 64)), te.reduce_axis((0, 1024))
     z = te.compute(
