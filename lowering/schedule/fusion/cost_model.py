@@ -128,7 +128,7 @@ def _streams(group: FusionGroup, scale: float) -> dict[Tensor, _Stream]:
             innermost = d is not None and math.prod(shape[d + 1 :]) == 1
             blank = _Stream(item * estimated_size(tensor) * grown, step, innermost)
             stream = streams.setdefault(tensor, blank)
-            stream.sliced &= d is not None and tensor not in group.summed
+            stream.sliced &= d is not None and tensor not in group.contended
             stream.touched += item * scale * summary(cut).touched.get(tensor, 0)
             stream.users += 1
             stream.passes = max(stream.passes, 1 if tensor in timed else summary(cut).steps)
@@ -148,7 +148,7 @@ class _Model:
 
     def __init__(self, group: FusionGroup, inner: Collection[Tensor], target: Target) -> None:
         self._inner, self._target = set(inner), target
-        self._written = group.owned
+        self._written = {*group.owned, *group.blocks}
         self._is_slanted = any(summary(cut).slanted for cut in group.cuts)
         self._parts = [summary(cut) for cut in group.cuts]
         total = max(sum(part.work for part in self._parts), 1)
@@ -166,9 +166,9 @@ class _Model:
         self.summed_bytes = sum(
             streams[t].size
             * (_SCATTER_TARGET_FRACTION if t in scattered and not _is_fixed(t) else 1)
-            for t in group.summed
+            for t in group.contended
         )
-        dense = (t for t in group.summed if t not in scattered and group.extent.op != "const")
+        dense = (t for t in group.contended if t not in scattered and group.extent.op != "const")
         self._per_tile = _WIDENING_CYCLES_PER_ELEMENT * sum(
             map(estimated_size, dense)
         ) + _SCATTER_START_CYCLES * bool(scattered)
@@ -227,7 +227,7 @@ def best_tiling(group: FusionGroup, inner: Collection[Tensor], target: Target) -
     """`inner` are the tensors that nothing outside the group needs."""
     model, cores = _Model(group, inner, target), target.cores
     rows, threaded = model.rows, cores > 1 and model.work >= target.min_parallel_instructions
-    known = all(map(_is_fixed, group.summed))
+    known = all(map(_is_fixed, group.contended))
     counts = [cores, 2 * cores, 4 * cores] if known else [min(cores, _MAX_COPIES)]
     options = []
     even_share = [math.ceil(rows / cores)] if group.extent.op == "const" else []
@@ -241,7 +241,7 @@ def best_tiling(group: FusionGroup, inner: Collection[Tensor], target: Target) -
             serial = cycles * _INNER_THREADS_COST_RATIO / cores + 3 * rows * _THREAD_LAUNCH_CYCLES
         serial *= model.memory_ratio(size * (not nested), 1, 0)
         options.append(Tiling(serial / model.scale, size, nested=nested))
-        for copies in {min(count, tiles) for count in counts} if group.summed else {tiles}:
+        for copies in {min(count, tiles) for count in counts} if group.contended else {tiles}:
             if threaded and copies > 1:
                 turns = math.ceil(copies / cores) + _LAST_THREAD_LAG_TILES
                 share = min(turns * math.ceil(tiles / copies) * size / rows, 1)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from lowering.ir.schedule_tree import Loop, ScheduleNode, map_nests, stages_in
 from lowering.schedule.fusion.cost_model import Tiling, summary
-from lowering.schedule.fusion.legality import FusionGroup, TiledAxis
+from lowering.schedule.fusion.legality import FusionGroup, Slicing, TiledAxis
 from lowering.schedule.utils.loop_transforms import in_tile
 from lowering.schedule.utils.reduction_forms import accumulate_in_registers
 from lowering.schedule.utils.trip_counts import max_steps
@@ -78,11 +78,11 @@ class TiledGroup:
         self._copies: dict[Tensor, Tensor] = {}
         self._loops = [simplify(variable("tile", 0, normal(tiles), "tile"))]
         number = Poly.of(self._loops[0])
-        if tiling.parallel and group.summed:
+        if tiling.parallel and group.contended:
             chunk = variable("chunk", 0, tiling.copies, "tile")
             turn, number = self._turns(chunk, tiles)
             self._loops = [chunk, turn]
-            for tensor in group.summed:
+            for tensor in group.contended:
                 shape, dtype = (
                     [const(tiling.copies), *tensor.extents],
                     dtypes.computed_as(tensor.dtype),
@@ -97,13 +97,13 @@ class TiledGroup:
         self._slices: dict[Tensor, Tensor] = {}
         for tensor in inner:
             if tensor not in self._fills or self._fill_cut(tensor):
-                self._slices[tensor] = self._slice(tensor, group.owned[tensor])
+                self._slices[tensor] = self._slice(tensor, Slicing(group.owned[tensor]))
         self._private = list(self._slices.values())
-        self._dimensions = dict(group.owned)
+        self._slicings = {tensor: Slicing(d) for tensor, d in group.owned.items()}
         if tiling.nested:  # it sees only slices, as a program of its own would
-            self._dimensions = group.sliced()
-            for tensor, d in self._dimensions.items():
-                self._slices.setdefault(tensor, self._slice(tensor, d))
+            self._slicings = group.sliced()
+            for tensor, slicing in self._slicings.items():
+                self._slices.setdefault(tensor, self._slice(tensor, slicing))
         self._wholes = {part: t for t, part in self._slices.items() if part not in self._private}
 
     def _turns(self, chunk: Node, tiles: Poly) -> tuple[Node, Poly]:
@@ -120,8 +120,9 @@ class TiledGroup:
         turn = simplify(variable("turn", 0, normal(ceil_quotient(tiles - chunk, copies)), "tile"))
         return turn, Poly.of(turn) * copies + chunk
 
-    def _slice(self, tensor: Tensor, d: int) -> Tensor:
-        shape = [*tensor.extents[:d], const(self._tiling.size), *tensor.extents[d + 1 :]]
+    def _slice(self, tensor: Tensor, slicing: Slicing) -> Tensor:
+        shape = list(tensor.extents)
+        shape[slicing.dimension] = normal(Poly.of(slicing.width) * self._tiling.size)
         return Tensor(tensor.name, shape, tensor.dtype, tensor.axis_names)
 
     def _needs_tile_accumulator(self, tensor: Tensor) -> bool:
@@ -148,7 +149,7 @@ class TiledGroup:
     def _in_slice(self, tensor: Tensor, index: tuple[Node, ...]) -> Place:
         if tensor not in self._slices:
             return tensor, index
-        return self._slices[tensor], _shifted(index, self._dimensions[tensor], -self._start)
+        return self._slices[tensor], _shifted(index, self._slicings[tensor], -self._start)
 
     def _in_memory(self, tensor: Tensor, index: tuple[Node, ...]) -> Place:
         if tensor in self._subtotals:
@@ -157,7 +158,7 @@ class TiledGroup:
             return self._copies[tensor], (self._loops[0], *index)
         if tensor in self._wholes:
             whole = self._wholes[tensor]
-            return whole, _shifted(index, self._dimensions[whole], self._start)
+            return whole, _shifted(index, self._slicings[whole], self._start)
         return tensor, index
 
     def _in_tile(self, cut: TiledAxis) -> Nest:
@@ -245,8 +246,9 @@ class TiledGroup:
         return Nest((Write(tensor, axes, axes, value, TRUE, "set" if fill else kind),))
 
 
-def _shifted(index: tuple[Node, ...], d: int, offset: Poly) -> tuple[Node, ...]:
-    return (*index[:d], normal(offset + index[d]), *index[d + 1 :])
+def _shifted(index: tuple[Node, ...], slicing: Slicing, steps: Poly) -> tuple[Node, ...]:
+    d, width = slicing
+    return (*index[:d], normal(steps * width + index[d]), *index[d + 1 :])
 
 
 def _slanted_tile(cut: TiledAxis, start: Poly, size: int) -> Nest:

@@ -1,7 +1,8 @@
 """Which stages can run together tile by tile, and along which axis of each.
 
 Tiles must be independent: a tensor that the group writes is either owned, a slice to each tile,
-or only accumulated into, and then not read.
+or only accumulated into, and then not read. Threads need copies of the latter, unless each step
+has a block to itself, as in `t[256 * step + j]` for `j < 256`.
 """
 
 from __future__ import annotations
@@ -9,16 +10,25 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from lowering.checks import is_schedulable
 from lowering.schedule.utils.reduction_forms import accumulating, covers_its_tensor
-from te.core.nodes import ZERO, Node
+from te.core.nodes import ONE, TRUE, ZERO, Node
 from te.index.domains import estimated, has_data_bounds, hull
 from te.index.polynomial import Poly
-from te.ir.stages import Nest, Place, Stage
+from te.index.simplify import in_range, nonnegative, normal
+from te.ir.stages import Nest, Place, Stage, Write
 from te.ir.tensor import Tensor
 
 _MAX_OVERHANG_STEPS = 8  # by which the axes of stages in one group may differ in length
+
+
+class Slicing(NamedTuple):
+    """Each step of an axis has `width` indices of a tensor's dimension to itself."""
+
+    dimension: int
+    width: Node = ONE
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +71,18 @@ class TiledAxis:
         parts = (monomial for start in starts for monomial in start.terms)
         return all(m and all(a.op == "var" and a.data.role == "tile" for a in m) for m in parts)
 
+    def block(self, write: Write) -> Slicing | None:
+        """Where the write's index merges the axis with others, as a reshape does."""
+        d = self.along[write.tensor]
+        line = None if d is None else Poly.of(write.index[d]).linear_in(self.axis)
+        if d is None or line is None:
+            return None
+        width, rest = line
+        is_affine = all(len(m) < 2 and all(a.op == "var" for a in m) for m in rest.terms)
+        is_fixed = all(atom.op == "size" for atom in width.atoms())
+        is_block = is_affine and is_fixed and in_range(rest, 0, width) is TRUE
+        return Slicing(d, normal(width)) if is_block else None
+
 
 def cuts_of(stage: Stage) -> list[TiledAxis]:
     if not isinstance(stage, Nest) or not is_schedulable(stage):
@@ -90,6 +112,26 @@ class FusionGroup:
     extent: Node = ZERO
     owned: dict[Tensor, int] = field(default_factory=dict)
     summed: dict[Tensor, str] = field(default_factory=dict)
+
+    @cached_property
+    def blocks(self) -> dict[Tensor, Slicing]:
+        """The `summed` tensors in which each step adds to a whole block of its own."""
+        found = {}
+        for tensor in self.summed:
+            writes = ((cut, w) for cut in self.cuts for w in cut.nest.writes if w.tensor is tensor)
+            block, *others = {cut.block(write) for cut, write in writes}
+            if block and not others and self._holds_all_slices(tensor, block):
+                found[tensor] = block
+        return found
+
+    @cached_property
+    def contended(self) -> list[Tensor]:
+        """The other `summed` tensors, to whose elements several tiles may add."""
+        return [tensor for tensor in self.summed if tensor not in self.blocks]
+
+    def _holds_all_slices(self, tensor: Tensor, slicing: Slicing) -> bool:
+        end = Poly.of(self.extent) * slicing.width
+        return nonnegative(Poly.of(tensor.extents[slicing.dimension]) - end) is TRUE
 
     def spans(self, extent: Node) -> Node | None:
         """The extent of the group with a stage of this one, if they are close enough."""
@@ -131,8 +173,8 @@ class FusionGroup:
             for tensor, d in cut.along.items()
         )
 
-    def sliced(self) -> dict[Tensor, int]:
-        """`owned`, and the tensors of which each tile reads only its own slice."""
+    def sliced(self) -> dict[Tensor, Slicing]:
+        """`owned`, `blocks`, and the tensors of which each tile reads only its own slice."""
         found: dict[Tensor, int | None] = {}
         for cut in self.cuts:
             for tensor, d in cut.along.items():
@@ -141,10 +183,16 @@ class FusionGroup:
                 )
                 found[tensor] = d if is_own and found.get(tensor, d) == d else None
         read = {t: d for t, d in found.items() if d is not None and t not in self.summed}
-        return read | self.owned
+        return {t: Slicing(d) for t, d in (read | self.owned).items()} | self.blocks
 
     def can_be_tiled_again(self) -> bool:
-        """Whether all its stages can also run together along another axis."""
+        """Whether all its stages can also run together along another axis.
+
+        The inner level fills and combines whole slices, so no tile may overhang what it writes.
+        """
+        fit = (self._holds_all_slices(tensor, Slicing(d)) for tensor, d in self.owned.items())
+        if any(cut.extent is not self.extent for cut in self.cuts) or not all(fit):
+            return False
         options = [[c for c in cuts_of(cut.nest) if c.axis is not cut.axis] for cut in self.cuts]
         wider = FusionGroup().extensions(options)
         return any(estimated(group.extent) > 1 for group in wider)

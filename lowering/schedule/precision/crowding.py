@@ -15,14 +15,28 @@ from te.core import dtypes
 from te.core.nodes import FALSE, ONE, TRUE, ZERO, Node, const, load, loads
 from te.core.primitives import apply, conjoin
 from te.core.reductions import MAX_FLOAT32_SUM_STEPS, reduce_over
-from te.index.domains import estimated_points, used_axes
+from te.index.domains import estimated_points, length, used_axes
 from te.index.polynomial import Poly
-from te.index.simplify import in_range
+from te.index.simplify import in_range, nonnegative
 from te.ir.stages import Nest, Write, assign, axes_for
 from te.ir.tensor import Tensor
 from te.transforms.heuristics import estimated_size
 
 _MIN_COUNTED_ROW_ELEMENTS = 16
+
+
+def _pinned_by(index: Poly, axes: list[Node]) -> list[Node]:
+    """The axes that a value of `index` fixes: all if they are its digits, and else the longest."""
+    reach, left = Poly.of(0), list(axes)
+    while left:
+        steps = {axis: index.split(axis)[0] for axis in left}
+        clear = (a for a in left if a.free.isdisjoint(set(axes) - {a}))
+        digits = [a for a in clear if all(nonnegative(steps[b] - steps[a]) is TRUE for b in left)]
+        if not digits or nonnegative(steps[digits[0]] - reach - 1) is not TRUE:
+            return sorted(axes, key=max_steps)[-1:]
+        reach += steps[digits[0]] * (Poly.of(length(digits[0])) - 1)
+        left.remove(digits[0])
+    return axes
 
 
 class Crowding:
@@ -41,8 +55,8 @@ class Crowding:
             if all(atom.op in ("var", "size") or atom.free.issubset(outer) for atom in atoms):
                 moving = [axis for axis in axes if axis in atoms]
                 tiles = [axis for axis in moving if axis.data.role == "tile"]
-                longest = sorted((a for a in moving if a not in tiles), key=max_steps)[-1:]
-                axes = [axis for axis in axes if axis not in tiles + longest]
+                pinned = _pinned_by(Poly.of(at), [a for a in moving if a not in tiles])
+                axes = [axis for axis in axes if axis not in tiles + pinned]
             else:
                 scattered.append(at)
         if math.prod(map(max_steps, axes)) <= MAX_FLOAT32_SUM_STEPS:

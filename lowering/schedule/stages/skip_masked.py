@@ -18,7 +18,7 @@ from te.core import dtypes
 from te.core.nodes import FALSE, TRUE, Node, reads_data, rewrite, substitute, walk, with_args
 from te.core.primitives import apply, conjoin, conjuncts
 from te.core.reductions import Reduction
-from te.index.domains import Domain, estimated_points, is_nonempty, tighten
+from te.index.domains import Domain, estimated_points, is_nonempty, loop_order, tighten
 from te.index.polynomial import Poly
 from te.index.prover import inequality
 from te.index.simplify import assuming, nonnegative, operands, simplify
@@ -82,6 +82,12 @@ def _within(domain: Domain, region: Region, min_points: int) -> Domain:
     return narrow._replace(values=tuple(canonicalise(assuming(narrow.guard, narrow.values))))
 
 
+def _summed_axes_last(write: Write) -> Domain:
+    """The inner loop takes the slanted bound, after which the two can no longer change places."""
+    axes = sorted(write.axes, key=lambda axis: all(axis not in at.free for at in write.index))
+    return write.domain._replace(axes=loop_order(axes))
+
+
 class _Masks:
     def __init__(self, defined: set[Tensor], min_points: int) -> None:
         self._defined, self.min_points = defined, min_points
@@ -98,9 +104,9 @@ class _Masks:
         (write, *others) = nest.writes
         mask = None if others or write.combine == "set" else self._mask(write.value)
         if mask and mask.fill == _IDENTITIES.get(write.combine):
-            return nest.with_writes(
-                [write.over(_within(write.domain, mask.region, self.min_points))]
-            )
+            domain = _summed_axes_last(write)
+            if (narrow := _within(domain, mask.region, self.min_points)) is not domain:
+                return nest.with_writes([write.over(narrow)])
         return nest
 
     def _reduction(self, old: Node, args: tuple[Node, ...]) -> Node:

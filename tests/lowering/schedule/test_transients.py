@@ -18,6 +18,7 @@ from tests.lowering.harness import (
     EAGER,
     Call,
     assert_close,
+    call_on_normals,
     kernel_for,
     normal,
     with_gradients,
@@ -100,3 +101,18 @@ def test_a_gradient_kernel_finds_the_winners_of_products_that_it_computes_again(
     dx, _ = kernel(*arrays, np.ones(300, "float32"), peak)
     winners = (arrays[0].astype("float64") @ arrays[1].T).argmax(1)
     assert_close(dx, 0.3 * arrays[1][winners], 1e-6)
+
+
+@pytest.mark.parametrize(("batches", "kept"), [(3, 2), (5, 4)])
+def test_a_result_with_fewer_batches_than_its_group_is_not_overrun(batches, kept):
+    q, v = (te.placeholder((batches, 1024, 4), name=name) for name in "qv")
+    d, k = te.reduce_axis((0, 4)), te.reduce_axis((0, 1024))
+    s = te.compute(
+        (batches, 1024, 1024), lambda b, i, j: te.tanh(te.sum(q[b, i, d] * v[b, j, d], axis=d))
+    )
+    a = te.compute(q.shape, lambda b, i, e: te.sum(s[b, i, k] * v[b, k, e], axis=k))
+    c = te.compute((kept, 1024, 4), lambda b, j, e: te.sum(s[b, k, j] * a[b, k, e], axis=k))
+    call, room = call_on_normals([a, c], [q, v]), np.full(q.shape, 77, "float32")
+    kernel_for(AVX2, [a, c], [q, v])(*call.arrays, out=[np.empty_like(room), room[:kept]])
+    assert (room[kept:] == 77).all()
+    assert_close(room[:kept], call.expected()[1], 0)
