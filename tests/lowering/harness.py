@@ -66,6 +66,15 @@ def assert_close(actual, expected, tolerance, name=""):
     )
 
 
+def run_in_margins(kernel, arrays, sizes, expected):
+    """Each result starts as junk, between margins of its own size that must stay so."""
+    rooms = [np.full((3, *array.shape), _JUNK, array.dtype) for array in expected]
+    results = kernel(*arrays, sizes=sizes, out=[room[1, ...] for room in rooms])
+    for room in rooms:
+        assert (room[::2] == room.dtype.type(_JUNK)).all(), "a result was overrun"
+    return results
+
+
 class Call(NamedTuple):
     outputs: list
     inputs: list
@@ -81,8 +90,7 @@ class Call(NamedTuple):
         """Every element is written, and is right, with the same bits on 1, 2 and 3 threads."""
         expected, runs = expected or self.expected(), []
         for kernel.threads in 1, 2, 3:
-            out = [np.full_like(array, _JUNK) for array in expected]
-            runs.append(kernel(*self.arrays, sizes=self.sizes, out=out))
+            runs.append(run_in_margins(kernel, self.arrays, self.sizes, expected))
         for tensor, wanted, first, *others in zip(self.outputs, expected, *runs, strict=True):
             assert_close(first, wanted, self.tolerance, tensor.name)
             assert all(first.tobytes() == other.tobytes() for other in others), tensor.name

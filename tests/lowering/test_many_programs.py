@@ -20,6 +20,7 @@ from tests.lowering.harness import (
     kernel_for,
     random_call,
     reverse_tiles,
+    run_in_margins,
 )
 
 pytestmark = pytest.mark.programs
@@ -70,7 +71,8 @@ def test_a_batch_agrees_with_the_interpreter(batch, monkeypatch):
         outputs, inputs, arrays = (
             [item for call in calls.values() for item in call[part]] for part in range(3)
         )
-        results = iter(built(target, outputs, inputs, batch % 10 > 0)(*arrays, sizes=sizes))
-        for seed, call in calls.items():
-            for expected in call.expected():
-                assert_close(next(results), expected, call.tolerance, f"seed {seed}")
+        wanted = [(seed, array) for seed, call in calls.items() for array in call.expected()]
+        kernel = built(target, outputs, inputs, batch % 10 > 0)
+        results = run_in_margins(kernel, arrays, sizes, [array for _, array in wanted])
+        for result, (seed, expected) in zip(results, wanted, strict=True):
+            assert_close(result, expected, calls[seed].tolerance, f"seed {seed}")
