@@ -48,6 +48,7 @@ def worth_saving(
 ) -> list[Tensor]:
     """The tensors behind `outputs` that `gradients` should be given, and not compute again."""
     forward = dict.fromkeys(tensors_of(outputs))
+    defined = definable(stages_of(forward))
     given = sum(map(estimated_size, [*inputs, *outputs]))
     masked = {t.extents for t in forward if estimated_size(t) > given and _has_mask(t)}
 
@@ -70,9 +71,11 @@ def worth_saving(
         needed, again = (tensor, "needed"), (tensor, "again")
         edges.append((needed, again if tensor.stages else "paid", saving_cost(tensor)))
         if tensor.stages:
-            edges.append((again, "paid", _computing_cost(tensor)))
+            edges.append((again, "paid", _computing_cost(tensor, tensor in defined)))
             edges += [(again, (source, "needed"), math.inf) for source in sources_of(tensor)]
-    edges += [((a, "again"), (b, "again"), math.inf) for a, b in _bound_by_rounding(forward)]
+    edges += [
+        ((a, "again"), (b, "again"), math.inf) for a, b in _bound_by_rounding(forward, defined)
+    ]
     side = source_side(edges, "gradient", "paid")
 
     def is_saved(tensor: Tensor) -> bool:
@@ -82,14 +85,18 @@ def worth_saving(
     return sorted(filter(is_saved, used), key=lambda tensor: tensor.serial)
 
 
-def _computing_cost(tensor: Tensor) -> int:
-    """Reading its sources is paid for by them. A loop also keeps its readers waiting."""
+def _computing_cost(tensor: Tensor, has_definition: bool) -> int:
+    """Reading its sources is paid for by them. A loop also keeps its readers waiting.
+
+    An element-wise value in the body of a loop does not: its readers work it out from the states.
+    """
     total = 0.0
     for stage in tensor.stages:
         if isinstance(stage, Nest):
             writes = writes_to(tensor, [stage])
             total += work(writes, stage.time_axes)
-    if takes_a_loop(tensor):
+    is_elementwise = has_definition and all(node.op != "reduce" for node in _nodes(tensor))
+    if takes_a_loop(tensor) and not is_elementwise:
         size_bytes = max(estimated_size(tensor), 1) * dtypes.ITEM_SIZE[tensor.dtype]
         total += size_bytes * (_READ_INSTRUCTIONS_PER_BYTE + _WRITE_INSTRUCTIONS_PER_BYTE) + 1
     return max(round(total), 0)
@@ -105,14 +112,15 @@ def _has_mask(tensor: Tensor) -> bool:
     return any(len(test.free) > 1 and not reads_data(test) for test in tests)
 
 
-def _bound_by_rounding(forward: Collection[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+def _bound_by_rounding(
+    forward: Collection[Tensor], defined: Collection[Tensor]
+) -> Iterator[tuple[Tensor, Tensor]]:
     """Pairs of a sum whose bits may vary, and a tensor that holds only with the same bits."""
     peaks = [tensor for tensor in forward if any(node.op == "exact" for node in _nodes(tensor))]
     readers: dict[Tensor, list[Tensor]] = {}
     for tensor in forward if peaks else ():
         for source in sources_of(tensor):
             readers.setdefault(source, []).append(tensor)
-    defined = definable(stages_of(forward)) if peaks else set()
     varies = functools.cache(lambda tensor: _may_vary(tensor, tensor in defined))
     for peak in peaks:
         compared = [node.data for node in loads(n for n in _nodes(peak) if n.op == "exact")]

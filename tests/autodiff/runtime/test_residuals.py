@@ -44,6 +44,12 @@ def test_an_output_that_the_gradient_reads_is_saved():
     assert saved([x], te.scan(x.shape, lambda h, t: h[t - 1] * x[t] + 1, name="h")) == ["h"]
 
 
+def test_of_a_cheap_loop_body_only_the_state_is_saved():
+    x, p = te.placeholder((100, 64)), te.placeholder((2, 64))
+    v = te.iterate(100, lambda t, v: p[0] * x[t] ** 2 + p[1] * v, 1 + 0 * p[0], name="v")
+    assert saved([x, p], te.ops.sum(te.log(v), 0)) == ["v"]
+
+
 @pytest.mark.parametrize("sizes", [(500, 400, 3), ("n", "m", 3), ("n", "m", "d"), ("n", 400, 3)])
 def test_a_pairwise_tensor_is_never_saved(sizes):
     n, m, d = (te.var(size) if isinstance(size, str) else size for size in sizes)

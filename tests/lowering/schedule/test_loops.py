@@ -78,7 +78,9 @@ def test_random_loops_are_unchanged_by_forced_checkpoints(seed):
 @pytest.mark.parametrize("seed", SEEDS[: COUNT // 2])
 def test_random_loops_are_unchanged_by_saved_checkpoints(seed, monkeypatch):
     monkeypatch.setattr(pipeline, "host", lambda: EAGER[seed % 3])
-    monkeypatch.setattr("autodiff.runtime.tracing.residuals.MAX_RESIDUAL_RATIO", seed % 2)
+    monkeypatch.setattr(
+        "autodiff.runtime.tracing.residuals.MAX_RESIDUAL_RATIO", (0, 1, 8, 99)[seed // 3 % 4]
+    )
     call = loop_call(seed, order=0)
     op = Operation(call.inputs, call.outputs)
     forward = op.saving(op.float_inputs)
