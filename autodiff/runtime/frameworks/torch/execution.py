@@ -21,6 +21,7 @@ from autodiff.runtime.frameworks.torch.partition import (
     live_calls,
     partition,
 )
+from autodiff.runtime.frameworks.torch.pieces import joined
 from autodiff.runtime.frameworks.torch.regions import RegionOperation, inverse
 from autodiff.runtime.frameworks.torch.symbols import SYMBOLIC, formula, in_python
 
@@ -68,6 +69,8 @@ class Executable:
         for call, reason in reasons.items():
             _log.info("%s at %s stays in PyTorch: %s.", call.name, call.origin.line, reason)
         steps = partition(calls, results, reasons)
+        replaced: Mapping[Any, Any] = joined([s for s in steps if isinstance(s, Call)], results)
+        steps = [new for step in steps if (new := replaced.get(step, step))]
 
         # The caller holds these, and may change them while a kernel's gradient still needs them.
         held = {value.base for value in [*returned, *program.inputs] if value is not None}

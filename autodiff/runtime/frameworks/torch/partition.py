@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from autodiff.runtime.frameworks.torch.graph import Call, Value, needed_calls
+from autodiff.runtime.frameworks.torch.pieces import is_piece
 from autodiff.runtime.frameworks.torch.repeats import elements, first_of_each_part
 from autodiff.runtime.frameworks.torch.symbols import example
 from autodiff.runtime.frameworks.torch.translation import refusals
@@ -74,7 +75,7 @@ def _grouped(
     inside, later = set[Value](), set[Value]()  # made by the region, and not to be read by it
     cuts = first_of_each_part(calls)
     for call in calls:
-        sources = {_source(value, floating) for value in call.operands}
+        sources = {_views_to_source(value, floating)[-1] for value in call.operands}
         is_ours = call not in theirs
         is_full = len(region.calls) >= _MOST_CALLS_IN_KERNEL
         if call in cuts or (is_ours and (is_full or not later.isdisjoint(sources))):
@@ -92,10 +93,12 @@ def _grouped(
     return [s for s in (*steps, region, *waiting) if isinstance(s, Call) or s.calls]
 
 
-def _source(value: Value, floating: set[Call]) -> Value:
+def _views_to_source(value: Value, floating: set[Call]) -> list[Value]:
+    """`value`, what it is a view of, and so on to the tensor that holds the elements."""
+    chain = [value]
     while value.call is not None and value.call in floating and value.call.operands:
-        value = value.call.operands[0]
-    return value
+        chain.append(value := value.call.operands[0])
+    return chain
 
 
 def _completed(steps: list[Step], results: Sequence[Value], floating: set[Call]) -> list[Step]:
@@ -144,26 +147,29 @@ def _take_floating(region: Region, floating: set[Call]) -> None:
 
 
 def _small_parts(region: Region, floating: set[Call], made: set[Value]) -> set[Value]:
-    """Dense slices of tensors of which the region reads little, as one step's of a sequence.
+    """Slices of tensors of which the region reads little, as one step's of a sequence.
 
     As inputs they leave the kernel the same at each step, and its gradient as small as they are.
     """
-    reads: dict[Value, Value] = {}  # each first view of a tensor from outside, and that tensor
+    reads: dict[Value, Value] = {}  # what is read of a tensor from outside, and that tensor
     for value in (x for call in region.calls for x in call.operands):
-        view = value
-        while value.call is not None and value.call in floating and value.call.operands:
-            view, value = value, value.call.operands[0]
-        if value not in made and value.call not in floating:
-            reads[view] = value
+        *views, whole = _views_to_source(value, floating)
+        if whole not in made and whole.call not in floating:
+            parts = (view for view in reversed(views) if _may_be_input(view, elements(view), whole))
+            reads[next(parts, whole)] = whole
     covered: Counter[Value] = Counter()
     for view, whole in reads.items():
         covered[whole] += elements(view)
-    return {
-        view
-        for view, whole in reads.items()
-        if view.call is not None and view.call.name in _PARTS and view is not whole
-        if 2 * covered[whole] <= elements(whole) and memory_order(view) is not None
-    }
+    return {view for view, whole in reads.items() if _may_be_input(view, covered[whole], whole)}
+
+
+def _may_be_input(view: Value, elements_read: int, whole: Value) -> bool:
+    if view is whole or view.call is None or view.call.name not in _PARTS:
+        return False
+    if memory_order(view) is not None:
+        return 2 * elements_read <= elements(whole)
+    # It is copied for the kernel, so it must be a smaller share.
+    return is_piece(view.call) and 4 * elements_read <= elements(whole)
 
 
 def memory_order(value: Value) -> list[int] | None:

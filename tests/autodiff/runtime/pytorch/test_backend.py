@@ -269,6 +269,56 @@ def test_a_long_loop_is_a_few_kernels(backend, launches):
     assert len(set(launches)) <= 6
 
 
+def autograd_nodes(result):
+    pending, seen = [result.grad_fn], set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return seen
+
+
+STEPS = {
+    "unbind": lambda x: x.unbind(1),
+    "transposed": lambda x: x.transpose(0, 1).split(1),
+    "index": lambda x: [x[:, t] for t in range(x.shape[1])],
+    "backwards": lambda x: [x[:, -t] for t in range(1, x.shape[1] - 3)],
+    "twice": lambda x: [x[:, t // 2] for t in range(x.shape[1])],
+    "slice": lambda x: [x[:, t : t + 2] for t in range(0, x.shape[1] - 1, 2)],
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_loop_over_an_inner_axis_shares_kernels_and_one_gradient(name, backend, launches):
+    def function(x):
+        state = 0.5
+        for step in STEPS[name](x):
+            state = (torch.tanh(state + step).sin() * 0.9 + step).cos()
+        return state
+
+    x = draw(2, 97, 3)
+    compiled = agree(function, backend, x)
+    assert len(set(launches)) <= 8
+    nodes = [node.name() for node in autograd_nodes(compiled(x))]
+    assert not [node for node in nodes if node.startswith(("Select", "Slice"))]
+
+
+def test_slices_that_are_taken_together_keep_their_meaning(backend, launches):
+    def in_a_kernel(x):
+        y = torch.fft.fft(x).real
+        rows = [y[:, 1], y[:, -1], y[:, 1], y[:, 2:4], y[:, -2:], y[:, 3:5], y[:, 40:]]
+        return torch.cat([row.sin().flatten() for row in rows]).cumsum(0), y[:, 5], y[:, 6].t()
+
+    def in_pytorch(x):
+        pieces = [x[:, 1], x[:, -1], x[:, 1], x[:, 2:4], x[:, -2:], x[:, 3:5], x[:, 0]]
+        return *(torch.fft.fft(piece).real for piece in pieces), x[:, 5], x[:, 6].t()
+
+    for each in (in_a_kernel, in_pytorch):
+        compiled = agree(each, backend, draw(2, 32, 3), order=2)
+        *_, first, second = compiled(draw(2, 32, 3).clone())
+        assert first.mul_(2).grad_fn and second.add_(1).grad_fn
+
+
 def test_a_model_that_cannot_be_compiled_runs_in_pytorch(backend, monkeypatch):
     def fail(*_):
         raise RuntimeError("no compiler")
